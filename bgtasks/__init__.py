@@ -1,0 +1,1 @@
+"""Durable background jobs inside an ASGI app."""

@@ -1,0 +1,81 @@
+"""A worker's presence on a server: a lease that a thread renews, whatever the app's loop does."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from bgtasks.errors import StoreUnavailable
+from bgtasks.stores.contract import Listener
+
+LEASE = 7.0
+"""Seconds on the server's clock from a renewal to the lease's end."""
+
+_RENEW_EVERY = 1.0
+_RETRY_EVERY = 0.2
+_TIME_TO_STOP = 1.0
+
+
+class Lease:
+    """`renew` and `disconnect` run on the thread's own loop, so they need their own connection.
+
+    The caller has just made the first renewal, which it began at `since` on the monotonic clock.
+    `renew` raises `StoreUnavailable` when it fails.
+    """
+
+    def __init__(
+        self,
+        renew: Callable[[], Awaitable[object]],
+        disconnect: Callable[[], Awaitable[object]],
+        listener: Listener,
+        since: float,
+    ) -> None:
+        self._renew = renew
+        self._disconnect = disconnect
+        self._listener = listener
+        self._renewed_at = since
+        self._wary_until = 0.0
+        self._loop = asyncio.new_event_loop()
+        self._keeper = self._loop.create_task(self._keep())
+        self.thread = threading.Thread(target=self._run, name="bgtasks-lease", daemon=True)
+        self.thread.start()
+
+    @property
+    def may_judge_others(self) -> bool:
+        """False just after an outage, when every lease has run out through no worker's fault."""
+        now = time.monotonic()
+        return now >= self._wary_until and now - self._renewed_at < LEASE / 2
+
+    def end(self) -> None:
+        with suppress(RuntimeError):  # The loop is closed: the lease has ended already.
+            self._loop.call_soon_threadsafe(self._keeper.cancel)
+
+    def _run(self) -> None:
+        with suppress(asyncio.CancelledError):
+            self._loop.run_until_complete(self._keeper)
+        self._loop.run_until_complete(self._disconnect())
+        self._loop.run_until_complete(self._loop.shutdown_default_executor())
+        self._loop.close()
+
+    async def _keep(self) -> None:
+        holds, pause = True, _RENEW_EVERY
+        while True:
+            await asyncio.sleep(pause)
+            began = time.monotonic()
+            left = self._renewed_at + LEASE - _TIME_TO_STOP - began
+            if holds and left <= 0:
+                holds = False
+                self._listener.cut_off()
+            try:
+                async with asyncio.timeout(left if holds else None):
+                    await self._renew()
+            except (StoreUnavailable, TimeoutError):
+                pause = _RETRY_EVERY
+                continue
+            if began - self._renewed_at >= LEASE / 2:
+                self._wary_until = time.monotonic() + LEASE / 2
+            self._renewed_at, pause = began, _RENEW_EVERY
+            if not holds:
+                holds = True
+                self._listener.reconnected()

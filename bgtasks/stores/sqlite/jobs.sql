@@ -1,0 +1,208 @@
+-- The life of a job. Lists go in and out as one JSON value, because Python gives up the GIL for
+-- each row that it binds or fetches, and beside a busy event loop it is slow to get it back.
+-- CROSS JOIN and INDEXED BY fix the plans, which must not depend on statistics.
+
+-- name: ids
+SELECT value FROM json_each(:ids)
+
+-- name: originals
+SELECT coalesce((SELECT original FROM aliases WHERE aliases.id = value), value) FROM json_each(:ids)
+
+-- name: has_limit
+EXISTS (SELECT 1 FROM limits WHERE limits.task = jobs.task)
+
+-- name: line_up
+limited = {has_limit},
+status = CASE
+    WHEN NOT orphan AND EXISTS (SELECT 1 FROM edges WHERE child = jobs.id) THEN 'waiting'
+    WHEN NOT orphan AND run_at > :now THEN 'scheduled'
+    WHEN {has_limit} THEN 'parked'
+    ELSE 'ready'
+END
+
+-- name: insert
+-- A job with rules is held at first even if it was not asked to be, and then released.
+INSERT INTO jobs (
+    id, task, queue, priority, payload, envelope, created_at, run_at, tag, token, limit_key,
+    owner, limited, status
+)
+SELECT
+    id, task, queue, priority, payload, envelope, created_at, run_at, tag, token, limit_key,
+    :worker, {has_limit},
+    CASE
+        WHEN :held OR rules IS NOT NULL THEN 'held'
+        WHEN run_at > :now THEN 'scheduled'
+        WHEN {has_limit} THEN 'parked'
+        ELSE 'ready'
+    END
+FROM (
+    SELECT
+        json_extract(value, '$[0]') AS id, json_extract(value, '$[1]') AS task,
+        json_extract(value, '$[2]') AS queue, json_extract(value, '$[3]') AS priority,
+        json_extract(value, '$[4]') AS payload, json_extract(value, '$[5]') AS envelope,
+        json_extract(value, '$[6]') AS created_at, json_extract(value, '$[7]') AS run_at,
+        json_extract(value, '$[8]') AS tag, json_extract(value, '$[9]') AS token,
+        json_extract(value, '$[10]') AS limit_key, json_extract(value, '$[11]') AS rules
+    FROM json_each(:jobs)
+) AS jobs
+WHERE true
+ON CONFLICT DO NOTHING;
+
+-- name: known
+SELECT json_group_array(value) FROM json_each(:ids)
+WHERE EXISTS (SELECT 1 FROM jobs WHERE jobs.id = value)
+    OR EXISTS (SELECT 1 FROM aliases WHERE aliases.id = value);
+
+-- name: insert_large_payload
+INSERT INTO large_payloads VALUES (:id, :payload) ON CONFLICT DO NOTHING;
+
+-- name: mine
+owner = :worker AND +status = 'held' AND id IN ({ids})
+
+-- name: release_plain
+UPDATE jobs SET {line_up} WHERE {mine} AND unique_key IS NULL;
+
+-- name: release
+UPDATE jobs SET {line_up} WHERE {mine};
+
+-- name: drop
+DELETE FROM jobs WHERE {mine};
+
+-- name: attempt_is_mine
+jobs.id = json_extract(value, '$[0]') AND run = json_extract(value, '$[1]')
+    AND owner = :worker AND +status IN ('running', 'held')
+
+-- name: accepted
+SELECT json_group_object(jobs.id, cancelling)
+FROM json_each(:attempts) CROSS JOIN jobs ON {attempt_is_mine};
+
+-- name: report
+UPDATE jobs SET progress = json_extract(value, '$[2]')
+FROM json_each(:reports) WHERE {attempt_is_mine};
+
+-- name: insert_steps
+INSERT INTO steps
+SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
+FROM json_each(:steps) WHERE true
+ON CONFLICT DO NOTHING;
+
+-- name: insert_failures
+INSERT INTO failures
+SELECT jobs.id, run, json_extract(value, '$[2]')
+FROM json_each(:failures) CROSS JOIN jobs ON {attempt_is_mine};
+
+-- name: finish
+-- A job that runs again passes through 'scheduled', and is lined up with the others that are due.
+UPDATE jobs SET
+    status = iif(cancelling, 'cancelled', json_extract(value, '$[2]')),
+    finished_at = iif(cancelling OR json_extract(value, '$[2]') <> 'scheduled', :now, NULL),
+    used = json_extract(value, '$[3]'),
+    run_at = coalesce(json_extract(value, '$[4]'), run_at),
+    result = iif(cancelling, NULL, json_extract(value, '$[5]')),
+    error = coalesce(
+        json_extract(value, '$[6]'),
+        iif(error IS NULL OR json_extract(value, '$[2]') IN ('succeeded', 'dead'), NULL, error)
+    ),
+    unique_until = iif(status = 'held', 0, unique_until),
+    cancelling = 0
+FROM json_each(:outcomes) WHERE {attempt_is_mine};
+
+-- name: survey
+-- All that a commit needs to know to skip the work that it does not have to do.
+SELECT json_array(
+    (SELECT min(run_at) FROM jobs INDEXED BY jobs_scheduled WHERE status = 'scheduled'),
+    (SELECT min(check_at) FROM gates),
+    EXISTS (SELECT 1 FROM edges),
+    EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE status = 'ready' AND suspect = 1),
+    (
+        SELECT json_group_array(id) FROM jobs INDEXED BY jobs_cancelling
+        WHERE cancelling AND owner = :worker
+    ),
+    (
+        SELECT json_group_array(json_array(queue, task)) FROM counts
+        WHERE status = 'ready' AND jobs > 0 AND queue NOT IN paused
+    )
+);
+
+-- name: line_up_due
+UPDATE jobs SET {line_up} WHERE seq IN (
+    SELECT seq FROM jobs INDEXED BY jobs_scheduled
+    WHERE status = 'scheduled' AND run_at <= :now ORDER BY run_at LIMIT :limit
+);
+
+-- name: best_ready
+-- The best of each task, merged: unknown tasks cost nothing, however many jobs they have.
+SELECT json_group_array(json_array(
+    seq, limited, id, task, queue, payload, envelope, run + 1, used, crashes, orphan, run_at
+))
+FROM (
+    SELECT jobs.* FROM json_each(:tasks) AS known CROSS JOIN jobs ON seq IN (
+        SELECT seq FROM jobs INDEXED BY jobs_ready
+        WHERE status = 'ready' AND suspect = :suspect AND queue = :queue AND task = known.value
+        ORDER BY priority DESC, id LIMIT :limit
+    )
+    ORDER BY priority DESC, jobs.id LIMIT :limit
+);
+
+-- name: claim
+UPDATE jobs SET status = 'running', owner = :worker, run = run + 1, started_at = :now, progress = NULL
+WHERE seq IN ({ids});
+
+-- name: large_payloads
+SELECT id, payload FROM large_payloads WHERE id IN ({ids});
+
+-- name: owned
+SELECT json_group_array(json_array(id, status, run, used)) FROM jobs INDEXED BY jobs_by_status
+WHERE status IN ('held', 'running') AND owner = :worker;
+
+-- name: interrupt
+UPDATE jobs SET
+    status = iif(cancelling, 'cancelled', 'scheduled'),
+    finished_at = iif(cancelling, :now, NULL),
+    run_at = min(run_at, :now),
+    crashes = crashes + :crashed,
+    suspect = suspect OR (:crashed AND crashes + 1 >= :suspect_after),
+    cancelling = 0
+WHERE id IN ({ids});
+
+-- name: ask_to_stop
+UPDATE jobs SET cancelling = 1 WHERE id IN ({originals}) AND +status = 'running';
+
+-- name: cancel
+UPDATE jobs SET
+    status = 'cancelled', finished_at = :now, unique_until = iif(status = 'held', 0, unique_until)
+WHERE id IN ({originals}) AND +finished_at IS NULL AND status <> 'running'
+RETURNING id;
+
+-- name: retryable
+SELECT id, unique_key FROM jobs
+WHERE id IN ({originals}) AND +status IN ('dead', 'cancelled') ORDER BY id;
+
+-- name: revive
+UPDATE jobs SET
+    status = 'waiting', run_at = :now, used = 0, crashes = 0, suspect = 0, orphan = 0,
+    error = NULL, finished_at = NULL
+WHERE id IN ({ids});
+
+-- name: delete
+DELETE FROM jobs WHERE id IN ({originals}) AND +status NOT IN ('held', 'running') RETURNING id;
+
+-- name: count_scope
+SELECT total(jobs) FROM json_each(:scope) CROSS JOIN counts
+ON status = json_extract(value, '$[0]') AND task = json_extract(value, '$[1]');
+
+-- name: prune
+DELETE FROM jobs WHERE seq IN (
+    SELECT seq FROM json_each(:scope) AS pair CROSS JOIN jobs ON seq IN (
+        SELECT seq FROM jobs AS old INDEXED BY jobs_by_age
+        WHERE finished_at IS NOT NULL
+            AND status = json_extract(pair.value, '$[0]') AND task = json_extract(pair.value, '$[1]')
+            AND max(finished_at, unique_until) <= :until
+            AND NOT EXISTS (SELECT 1 FROM edges WHERE parent = old.id)
+        ORDER BY max(finished_at, unique_until) LIMIT :limit
+    )
+    ORDER BY max(finished_at, unique_until), jobs.id LIMIT :limit
+);
+
+-- name: prune_counts
+DELETE FROM counts WHERE jobs = 0;

@@ -1,0 +1,149 @@
+-- Reads, and the records that stand beside the jobs: workers, schedules, tallies and dumps.
+
+-- name: columns
+-- A read that is :brief never touches the columns that can be large.
+jobs.id, task, queue, priority, status,
+CASE WHEN :brief THEN '{}'
+    ELSE coalesce(payload, (SELECT payload FROM large_payloads AS large WHERE large.id = jobs.id))
+END,
+envelope, created_at, run_at, started_at, finished_at, tag, jobs.token, run, used, crashes, progress,
+CASE WHEN NOT :brief THEN result END,
+error,
+CASE WHEN :brief THEN '[]' ELSE (
+    SELECT json_group_array(failure) FROM (SELECT failure FROM failures WHERE job = jobs.id ORDER BY run)
+) END
+
+-- name: get
+SELECT value, iif(aliases.id IS NULL, jobs.token, aliases.token), {columns}
+FROM json_each(:ids) LEFT JOIN aliases ON aliases.id = value
+CROSS JOIN jobs ON jobs.id = coalesce(original, value);
+
+-- name: find
+-- The newest of each (status, queue, task) that matches, merged.
+SELECT {columns} FROM jobs WHERE seq IN (
+    SELECT seq FROM counts AS lane CROSS JOIN jobs ON seq IN (
+        SELECT seq FROM jobs INDEXED BY jobs_by_status
+        WHERE status = lane.status AND queue = lane.queue AND task = lane.task AND id < :before
+        ORDER BY id DESC LIMIT :limit
+    )
+    WHERE lane.status IN (SELECT value FROM json_each(:statuses)) AND lane.jobs > 0
+        AND lane.queue = coalesce(:queue, lane.queue) AND lane.task = coalesce(:task, lane.task)
+    ORDER BY id DESC LIMIT :limit
+)
+ORDER BY id DESC;
+
+-- name: find_by_tag
+SELECT {columns} FROM jobs WHERE seq IN (
+    SELECT seq FROM json_each(:statuses) AS wanted CROSS JOIN jobs ON seq IN (
+        SELECT seq FROM jobs INDEXED BY jobs_by_tag
+        WHERE tag = :tag AND status = wanted.value AND id < :before
+            AND queue = coalesce(:queue, queue) AND task = coalesce(:task, task)
+        ORDER BY id DESC LIMIT :limit
+    )
+    ORDER BY jobs.id DESC LIMIT :limit
+)
+ORDER BY id DESC;
+
+-- name: steps
+SELECT name, result FROM steps WHERE job = :id ORDER BY rowid;
+
+-- name: census
+SELECT json_array(
+    (
+        SELECT json_group_array(json_array(
+            queue, task, status, jobs,
+            CASE WHEN status IN ('ready', 'parked') THEN (
+                SELECT run_at FROM jobs INDEXED BY jobs_by_status
+                WHERE status = lane.status AND queue = lane.queue AND task = lane.task
+                ORDER BY id LIMIT 1
+            ) END
+        ))
+        FROM counts AS lane WHERE jobs > 0
+    ),
+    (SELECT json_group_array(queue) FROM paused),
+    (SELECT json_group_array(json(description)) FROM workers)
+);
+
+-- name: pause
+REPLACE INTO paused VALUES (:queue);
+
+-- name: resume
+DELETE FROM paused WHERE queue = :queue;
+
+-- name: workers
+SELECT id, lingering FROM workers;
+
+-- name: insert_worker
+INSERT INTO workers (id, description) VALUES (:worker, :description);
+
+-- name: linger
+UPDATE workers SET lingering = 1 WHERE id = :worker;
+
+-- name: delete_worker
+DELETE FROM workers WHERE id = :worker;
+
+-- name: all_schedules
+SELECT * FROM schedules ORDER BY id;
+
+-- name: schedule
+SELECT * FROM schedules WHERE id = :id;
+
+-- name: due_schedules
+SELECT * FROM schedules INDEXED BY schedules_by_time WHERE due_at <= :due_by ORDER BY id;
+
+-- name: put_schedule
+REPLACE INTO schedules VALUES (:id, :version, :due_at, :body);
+
+-- name: delete_schedule
+DELETE FROM schedules WHERE id = :id;
+
+-- name: tallies
+SELECT json_group_array(json_array(period, name, amount)) FROM tallies
+WHERE period BETWEEN :first AND :last;
+
+-- name: add_tallies
+INSERT INTO tallies
+SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
+FROM json_each(:tallies) WHERE true
+ON CONFLICT DO UPDATE SET amount = amount + excluded.amount;
+
+-- name: forget_tallies
+DELETE FROM tallies WHERE period > 0 AND period < :before;
+
+-- name: dump
+SELECT
+    limit_key, unique_key, max(unique_until, 0), suspect, orphan,
+    (SELECT json_group_object(parent, strict) FROM edges WHERE child = jobs.id),
+    (SELECT json_group_object(id, token) FROM aliases WHERE original = jobs.id),
+    (
+        SELECT json_group_object(name, result)
+        FROM (SELECT name, result FROM steps WHERE job = jobs.id ORDER BY rowid)
+    ),
+    {columns}
+FROM jobs WHERE id > :after ORDER BY id LIMIT :limit;
+
+-- name: load_job
+INSERT INTO jobs (
+    id, task, queue, priority, status, payload, envelope, created_at, run_at, started_at,
+    finished_at, tag, token, run, used, crashes, progress, result, error,
+    limit_key, unique_key, unique_until, suspect, orphan
+) VALUES (
+    :id, :task, :queue, :priority, :status, :payload, :envelope, :created_at, :run_at, :started_at,
+    :finished_at, :tag, :token, :run, :used, :crashes, :progress, :result, :error,
+    :limit_key, :unique_key, :unique_until, :suspect, :orphan
+);
+
+-- name: load_failure
+INSERT INTO failures VALUES (?, 0, ?);
+
+-- name: load_step
+INSERT INTO steps VALUES (?, ?, ?);
+
+-- name: load_alias
+INSERT INTO aliases (original, id, token) VALUES (?, ?, ?);
+
+-- name: load_edge
+INSERT INTO edges VALUES (?, ?, ?);
+
+-- name: line_up_loaded
+UPDATE jobs SET {line_up} WHERE id IN ({ids}) AND +finished_at IS NULL;
