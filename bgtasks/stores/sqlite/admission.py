@@ -1,31 +1,50 @@
 """How a new job gets in: insertion, release and the merging of unique calls."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from bgtasks.stores.rows import NewJob
 from bgtasks.stores.sqlite import edges
 from bgtasks.stores.sqlite.session import SQL, Session, as_json
 
 _INLINE_PAYLOAD = 2000
+_ROWS_PER_INSERT = 128
+_COLUMNS = 11
 _DEBOUNCE = -1
 
 
 def insert(db: Session, jobs: Sequence[NewJob], *, held: bool = False) -> None:
-    ruled = [job for job in jobs if job.rules]
-    if ruled and (known := set(db.json(SQL.known, ids=as_json([job.id for job in ruled])))):
-        jobs = [job for job in jobs if job.id not in known]
+    if ruled := [job for job in jobs if job.rules]:
+        known = set(db.json(SQL.known, ids=as_json([job.id for job in ruled])))
         ruled = [job for job in ruled if job.id not in known]
-    rows = [
-        job
-        if len(job.payload) <= _INLINE_PAYLOAD
-        else (*job[:4], spill(db, job.id, job.payload), *job[5:])
-        for job in jobs
-    ]
-    db.run(SQL.insert, jobs=as_json(rows), held=held)
+        jobs = [job for job in jobs if not job.rules]
+        # Rules are applied on release, so these are held at first even if not asked to be.
+        _insert_rows(db, ruled, held=True)
+    _insert_rows(db, jobs, held=held)
     if ruled:
         _apply_rules(db, ruled)
         if not held:
             release(db, [job.id for job in ruled])
+
+
+def _insert_rows(db: Session, jobs: Sequence[NewJob], *, held: bool) -> None:
+    for start in range(0, len(jobs), _ROWS_PER_INSERT):
+        chunk = jobs[start : start + _ROWS_PER_INSERT]
+        values: list[object] = [db.now, db.worker, int(held)]
+        for id, task, queue, priority, payload, envelope, made, due, tag, token, key, _ in chunk:
+            inline = payload if len(payload) <= _INLINE_PAYLOAD else spill(db, id, payload)
+            values += (id, task, queue, priority, inline or 0, envelope or 0, made, due)
+            values += (0 if tag is None else tag, token or 0, key)
+        rows = len(chunk) if len(chunk) < 8 else (len(chunk) + 7) // 8 * 8
+        values += [""] * (_COLUMNS * (rows - len(chunk)))
+        db.connection.execute(_insert_statement(rows), values)
+
+
+@cache
+def _insert_statement(rows: int) -> str:
+    row = f"({', '.join('?' * _COLUMNS)})"
+    statement: str = SQL.insert.replace(row, ", ".join([row] * rows))
+    return statement
 
 
 def spill(db: Session, id: str, payload: str) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bgtasks.stores.contract import RATE_BUCKETS
-from bgtasks.stores.rows import Claim, Claimed, Commit, Outcome, Reply, Step
+from bgtasks.stores.rows import Claim, Claimed, Commit, Outcome, Reply, Status, Step
 from bgtasks.stores.sqlite import admission, edges, limits
 from bgtasks.stores.sqlite.session import SQL, Session, as_json
 
@@ -86,7 +86,14 @@ def _finish(db: Session, outcomes: Sequence[Outcome]) -> int:
         jobs = [job for parent in parents if not owned.get(parent.id, True) for job in parent.jobs]
     if failures := [(one.id, one.run, one.failure) for one in outcomes if one.failure]:
         db.run(SQL.insert_failures, failures=as_json(failures))
-    accepted = db.run(SQL.finish, outcomes=as_json([one[:7] for one in outcomes])).rowcount
+    alike: dict[tuple[int, Status, int], dict[str, object]] = defaultdict(dict)
+    for id, run, status, used, run_at, result, error, _, _ in outcomes:
+        bare = run_at is None and result is None and error is None
+        alike[run, status, used][id] = None if bare else (run_at, result, error)
+    accepted = sum(
+        db.run(SQL.finish, run=run, status=status, used=used, details=as_json(details)).rowcount
+        for (run, status, used), details in alike.items()
+    )
     if jobs:
         admission.insert(db, jobs)
     return len(outcomes) - accepted

@@ -85,6 +85,7 @@ class Database:
         connection.execute("PRAGMA wal_autocheckpoint = 4000")
         connection.execute(f"PRAGMA journal_size_limit = {_LARGEST_WAL // 2}")
         connection.execute("PRAGMA cache_size = -8000")
+        connection.execute("PRAGMA secure_delete = FAST")
         connection.execute("PRAGMA temp_store = MEMORY")
         # macOS flushes the drive's own cache only when asked like this.
         connection.execute("PRAGMA fullfsync = ON")

@@ -21,31 +21,30 @@ status = CASE
 END
 
 -- name: insert
--- A job with rules is held at first even if it was not asked to be, and then released.
+-- Bound rows cost half as much as taking JSON apart. A row with no id is padding, which keeps the
+-- number of prepared statements small; 0 stands for NULL, which Python is slow to bind.
 INSERT INTO jobs (
     id, task, queue, priority, payload, envelope, created_at, run_at, tag, token, limit_key,
     owner, limited, status
 )
 SELECT
     id, task, queue, priority, payload, envelope, created_at, run_at, tag, token, limit_key,
-    :worker, {has_limit},
+    worker, {has_limit},
     CASE
-        WHEN :held OR rules IS NOT NULL THEN 'held'
-        WHEN run_at > :now THEN 'scheduled'
+        WHEN held THEN 'held'
+        WHEN run_at > now THEN 'scheduled'
         WHEN {has_limit} THEN 'parked'
         ELSE 'ready'
     END
-FROM (
+FROM (SELECT ? AS now, ? AS worker, ? AS held) CROSS JOIN (
     SELECT
-        json_extract(value, '$[0]') AS id, json_extract(value, '$[1]') AS task,
-        json_extract(value, '$[2]') AS queue, json_extract(value, '$[3]') AS priority,
-        json_extract(value, '$[4]') AS payload, json_extract(value, '$[5]') AS envelope,
-        json_extract(value, '$[6]') AS created_at, json_extract(value, '$[7]') AS run_at,
-        json_extract(value, '$[8]') AS tag, json_extract(value, '$[9]') AS token,
-        json_extract(value, '$[10]') AS limit_key, json_extract(value, '$[11]') AS rules
-    FROM json_each(:jobs)
+        column1 AS id, column2 AS task, column3 AS queue, column4 AS priority,
+        nullif(column5, 0) AS payload, nullif(column6, 0) AS envelope, column7 AS created_at,
+        column8 AS run_at, nullif(column9, 0) AS tag, nullif(column10, 0) AS token,
+        column11 AS limit_key
+    FROM (VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?))
 ) AS jobs
-WHERE true
+WHERE id <> ''
 ON CONFLICT DO NOTHING;
 
 -- name: known
@@ -92,20 +91,19 @@ SELECT jobs.id, run, json_extract(value, '$[2]')
 FROM json_each(:failures) CROSS JOIN jobs ON {attempt_is_mine};
 
 -- name: finish
+-- Outcomes that are alike, as an object from each id to its details, which most do not have.
 -- A job that runs again passes through 'scheduled', and is lined up with the others that are due.
 UPDATE jobs SET
-    status = iif(cancelling, 'cancelled', json_extract(value, '$[2]')),
-    finished_at = iif(cancelling OR json_extract(value, '$[2]') <> 'scheduled', :now, NULL),
-    used = json_extract(value, '$[3]'),
-    run_at = coalesce(json_extract(value, '$[4]'), run_at),
-    result = iif(cancelling, NULL, json_extract(value, '$[5]')),
-    error = coalesce(
-        json_extract(value, '$[6]'),
-        iif(error IS NULL OR json_extract(value, '$[2]') IN ('succeeded', 'dead'), NULL, error)
-    ),
+    status = iif(cancelling, 'cancelled', :status),
+    finished_at = iif(cancelling OR :status <> 'scheduled', :now, NULL),
+    used = :used,
+    run_at = coalesce(json_extract(value, '$[0]'), run_at),
+    result = iif(cancelling, NULL, json_extract(value, '$[1]')),
+    error = coalesce(json_extract(value, '$[2]'), iif(:status IN ('succeeded', 'dead'), NULL, error)),
     unique_until = iif(status = 'held', 0, unique_until),
     cancelling = 0
-FROM json_each(:outcomes) WHERE {attempt_is_mine};
+FROM json_each(:details)
+WHERE jobs.id = key AND run = :run AND owner = :worker AND +status IN ('running', 'held');
 
 -- name: survey
 -- All that a commit needs to know to skip the work that it does not have to do.
