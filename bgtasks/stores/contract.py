@@ -3,7 +3,9 @@
 Every operation is all or nothing, even if its caller is cancelled. One that cannot reach the
 store raises `StoreUnavailable` after about `TIMEOUT` seconds; it may have been applied, so
 sending it again must be harmless. Wherever an id is taken from outside (`get`, `cancel`, `retry`,
-`delete`, edges), the id of a merged duplicate stands for its original.
+`delete`, edges), the id of a merged duplicate stands for its original. An id that is given
+twice counts once. Times are kept to 10 microseconds, but rounding never delays work: a `run_at`
+equal to `now` is due, and so is a reply's `next_due` when it is sent back as `now`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -109,12 +111,15 @@ class Store(Reader, Protocol):
     async def recover(self, now: float, suspect_after: int) -> int:
         """Retire the workers whose presence has ended, and say how many jobs they owned.
 
-        Their held jobs are released. Their running jobs are cancelled if that was asked for, or
-        lined up with one more crash; at `suspect_after` crashes a job is a suspect.
+        Their running jobs are cancelled if that was asked for, or lined up, due by `now`, with one
+        more crash; at `suspect_after` crashes a job is a suspect. Then their held jobs are
+        released, so that none merges into a job that this cancels.
         """
 
     async def commit(self, commit: Commit) -> Reply:
         """Apply a commit, line up the jobs that are due, and claim.
+
+        One whose number is below an earlier one's changes nothing and raises `StoreUnavailable`.
 
         **New jobs.** An id that is known, as a job or a duplicate, is skipped. All jobs of a list
         exist before any edge is looked at. `insert` is `hold` and `release` in one.
@@ -123,23 +128,27 @@ class Store(Reader, Protocol):
         them. If released jobs hold the same unique key, the one with the highest id is the
         original, and the new job becomes its duplicate: edges that pointed at it point at the
         original. With `debounce` it also hands over its payload, envelope, `run_at` and limit
-        key, and the original is lined up again; but if the original has ever been claimed, the
-        new job stays, behind a soft edge to it. A job that finishes while held loses its window.
+        key, and the original is lined up again; but if the original has finished or has ever been
+        claimed, the new job stays, behind a soft edge to it. A debounced job has no window, and a
+        job that finishes while held loses its own.
 
         **Edges.** An edge goes when its parent succeeds, and a soft one also when its parent
-        finishes otherwise or is missing. A cancelled strict parent cancels its unfinished child;
-        a missing one makes it an orphan. A child that stops waiting has a `run_at` of at least
-        `now`. Other edges stay as long as their child does.
+        finishes otherwise or is missing. A cancelled strict parent cancels its unfinished child,
+        unless that is running; a missing one makes it an orphan. A child that stops waiting has a
+        `run_at` of at least `now`. Other edges stay as long as their child does. A parent that
+        is named both ways is strict.
 
         **Reports, steps and outcomes** count only if this worker owns the job and `run` is its
         latest. The first step of a name stays. Any outcome of a job that is being cancelled
-        becomes CANCELLED, without its result or jobs.
+        becomes CANCELLED, without its result or jobs. Outcomes' jobs are stored after all the
+        outcomes and what follows from their edges.
 
         **Claims** take, for each queue that is not paused, the READY jobs of the given tasks by
         highest priority and then lowest id, and clear their progress. For a limit key, the room
         is what both its concurrency and its rate still allow; in each queue the best that many
         of its jobs, at most `LIMIT_WINDOW`, are READY and the rest PARKED, so that a claim never
         meets a blocked job. That holds after every operation, and between two queues' claims.
+        Queues are served in any order; the reply lists each one's jobs in the order taken.
         """
 
     async def owned(self) -> list[tuple[str, Status, int, int]]:
@@ -148,16 +157,23 @@ class Store(Reader, Protocol):
     async def declare(
         self, limits: Mapping[str, Limit | None], now: float, *, replace: bool
     ) -> None:
-        """Set tasks' limits, for stored jobs too. Without `replace`, only add missing ones."""
+        """Set tasks' limits, for stored jobs too. Without `replace`, only add missing ones.
+
+        Only claims made under a rate count towards one, and a new declaration forgets none.
+        """
 
     async def cancel(self, ids: Sequence[str], now: float) -> int:
-        """Cancel unfinished jobs and count them. A running one ends with its attempt."""
+        """Cancel unfinished jobs and count them, but not the children that follow them.
+
+        A running one ends with its attempt, and counts each time that it is asked.
+        """
 
     async def retry(self, ids: Sequence[str], now: float) -> int:
         """Line up dead and cancelled jobs, in id order, unless another job holds their key.
 
         They are due now with no attempts used, crashes, error or finish time, neither suspects
-        nor orphans, and their edges are looked at again. Returns how many were lined up.
+        nor orphans, and their edges are looked at again once all are back. Returns how many were
+        lined up, even if a cancelled parent cancels one again.
         """
 
     async def delete(self, ids: Sequence[str], now: float) -> int:
