@@ -17,7 +17,7 @@ from bgtasks.stores.redis.script import Access, script_for
 FAILURES = (exceptions.RedisError, OSError)
 
 # A bulk call gets longer than TIMEOUT, by several times what a busy machine needs.
-_SECONDS_PER_JOB = 200e-6
+_SECONDS_PER_JOB = 100e-6
 _SECONDS_PER_BYTE = 1e-7
 _TICKS = 8
 

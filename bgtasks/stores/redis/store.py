@@ -43,6 +43,7 @@ class RedisStore:
         self._lease: Lease | None = None
         self._listening: asyncio.Task[None] | None = None
         self._links: list[Link] = []
+        self._largest_hold = 0
 
     async def open(self, *, create: bool) -> None:
         # Commits have a connection to themselves, so that no crowd of readers can delay them.
@@ -132,6 +133,7 @@ class RedisStore:
         jobs = new_jobs + len(commit.drop) + len(commit.release) + len(commit.outcomes)
         jobs += sum(len(step.jobs) for step in commit.steps)
         jobs += sum(len(outcome.jobs) for outcome in commit.outcomes if outcome.jobs)
+        self._largest_hold = max(self._largest_hold, len(commit.hold))
         claim = None
         if commit.claim:
             tasks, slots, other_slots, suspect = commit.claim
@@ -151,7 +153,9 @@ class RedisStore:
         return answers.reply(*answer)
 
     async def owned(self) -> list[tuple[str, Status, int, int]]:
-        rows = await self._committer.run("workers.owned", Access.READ, (), worker=self._worker)
+        rows = await self._committer.run(
+            "workers.owned", Access.READ, (), worker=self._worker, jobs=self._largest_hold
+        )
         return [(id, Status(status), run, used) for id, status, run, used in rows]
 
     async def declare(

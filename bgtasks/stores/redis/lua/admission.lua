@@ -16,11 +16,22 @@ function admission.key_holders(list)
   return holders
 end
 
+-- Notes that a job which is about to be lined up holds its key, unless its window has ended.
+function admission.add_holder(holders, job)
+  if (job.unique_until or math.huge) > call.now then
+    table.insert(holders[job.unique_key], job.id)
+  end
+end
+
+local function can_be_replaced(original)
+  return original.run == 0 and not indexes.FINISHED[original.status]
+end
+
 local function hand_over(job, original)
   jobs.edit(original)
   original.envelope, original.run_at, original.limit_key = job.envelope, job.run_at, job.limit_key
   redis.call('HSET', jobs.PAYLOADS, original.id, redis.call('HGET', jobs.PAYLOADS, job.id))
-  if original.status ~= 'held' and not indexes.FINISHED[original.status] then line.up(original) end
+  if original.status ~= 'held' then line.up(original) end
 end
 
 local function merge(keyed)
@@ -28,12 +39,12 @@ local function merge(keyed)
   for _, job in ipairs(order.sort_jobs(keyed)) do
     local ids = order.sort(holders[job.unique_key])
     local original = #ids > 0 and jobs.get(ids[#ids])
-    if original and not (job.debounce and original.run > 0) then
+    if original and (not job.debounce or can_be_replaced(original)) then
       if job.debounce then hand_over(job, original) end
       jobs.add_alias(job.id, original.id, job.token)
       duplicates[#duplicates + 1] = job
     else
-      ids[#ids + 1] = job.id
+      admission.add_holder(holders, job)
       if original then
         edges.add(job, original.id, false)
         successors[#successors + 1] = job

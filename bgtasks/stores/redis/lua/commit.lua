@@ -61,7 +61,11 @@ local function store_outcomes(outcomes)
     elseif its_jobs[1] then
       batch.extend(new_jobs, its_jobs)
     end
-    if status == 'scheduled' then job.status, job.owner = status, '' else jobs.finish(job, status) end
+    if status == 'scheduled' then
+      job.status, job.owner = status, ''
+    else
+      jobs.finish(job, status)
+    end
     if result == null then
       without_result[#without_result + 1] = id
     else
@@ -72,8 +76,8 @@ local function store_outcomes(outcomes)
   end
   batch.write('HDEL', jobs.RESULTS, without_result)
   batch.write('HSET', jobs.RESULTS, results)
-  admission.insert(new_jobs)
   edges.settle_parents(ended)
+  admission.insert(new_jobs)
   return #outcomes - #ended
 end
 
@@ -82,7 +86,9 @@ local function next_due()
   return job and gate and math.min(job, gate) or job or gate or null
 end
 
-return function(description, lease, number, hold, insert, drop, release, reports, steps, outcomes, claim)
+return function(
+  description, lease, number, hold, insert, drop, release, reports, steps, outcomes, claim
+)
   if not workers.admit(number, description, lease) then
     return redis.error_reply('STALE this commit was overtaken by a later one')
   end

@@ -55,7 +55,7 @@ local function take_key(job, holders)
   for _, holder in ipairs(holders[job.unique_key]) do
     if holder ~= job.id then return false end
   end
-  holders[job.unique_key] = { job.id }
+  admission.add_holder(holders, job)
   return true
 end
 
@@ -122,7 +122,8 @@ function control.prune(rules, limit)
 end
 
 local function restore(dump)
-  local row, limit_key, unique_key, unique_until, suspect, orphan, parents, aliases, steps = unpack(dump)
+  local row, limit_key, unique_key, unique_until, suspect, orphan, parents, aliases, steps =
+    unpack(dump)
   local id, task, queue, priority, status, payload, envelope, created_at, run_at, started_at,
     finished_at, tag, token, run, used, crashes, progress, result, cause, failures = unpack(row)
   local or_nil = json.or_nil

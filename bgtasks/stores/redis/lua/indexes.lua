@@ -30,7 +30,8 @@ end
 
 -- Running jobs count against their limit in every queue, so their set names none.
 function indexes.gate(status, gate, queue)
-  return prefix .. 'gate:' .. status .. ':' .. indexes.pair(status == 'running' and '' or queue, gate)
+  if status == 'running' then queue = '' end
+  return prefix .. 'gate:' .. status .. ':' .. indexes.pair(queue, gate)
 end
 
 function indexes.by_age(status, task)

@@ -58,7 +58,10 @@ function limits.count_claims(claimed)
       claims[gate] = (claims[gate] or 0) + 1
     end
   end
-  for gate, count in pairs(claims) do spend(gate, count, limits.of((indexes.unpair(gate))).period) end
+  for gate, count in pairs(claims) do
+    local task = indexes.unpair(gate)
+    spend(gate, count, limits.of(task).period)
+  end
 end
 
 function limits.prune()

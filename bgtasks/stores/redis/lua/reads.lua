@@ -87,7 +87,10 @@ end
 local function dump_of(job)
   local parents, aliases = edges.from(job), redis.call('SMEMBERS', jobs.part('duplicates', job.id))
   for i, edge in ipairs(parents) do parents[i] = { edge[2], edge[3] } end
-  for i, alias in ipairs(aliases) do aliases[i] = { alias, text(select(2, jobs.resolve(alias))) } end
+  for i, alias in ipairs(aliases) do
+    local _, token = jobs.resolve(alias)
+    aliases[i] = { alias, text(token) }
+  end
   return {
     row_of(job), job.limit_key or '', or_null(job.unique_key), job.unique_until or 0,
     job.suspect or false, job.orphan or false, parents, aliases, reads.steps(job.id),

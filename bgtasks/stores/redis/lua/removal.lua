@@ -14,7 +14,9 @@ function removal.remove(list)
       batch.write('HDEL', jobs.ALIASES, redis.call('SMEMBERS', duplicates))
       redis.call('UNLINK', duplicates)
     end
-    redis.call('UNLINK', jobs.part('failures', id), jobs.part('steps', id), jobs.part('step-names', id))
+    redis.call(
+      'UNLINK', jobs.part('failures', id), jobs.part('steps', id), jobs.part('step-names', id)
+    )
   end
   batch.write('HDEL', jobs.PAYLOADS, ids)
   batch.write('HDEL', jobs.RESULTS, ids)

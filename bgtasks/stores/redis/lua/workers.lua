@@ -22,7 +22,9 @@ end
 function workers.admit(number, description, lease)
   if number < (tonumber(redis.call('HGET', COMMITS, call.worker)) or number) then return false end
   redis.call('HSET', COMMITS, call.worker, number)
-  if redis.call('HEXISTS', DESCRIPTIONS, call.worker) == 0 then workers.renew(description, lease) end
+  if redis.call('HEXISTS', DESCRIPTIONS, call.worker) == 0 then
+    workers.renew(description, lease)
+  end
   return true
 end
 
@@ -66,8 +68,8 @@ end
 local function retire(worker, suspect_after)
   local held, running = jobs_of(worker, 'held'), jobs_of(worker, 'running')
   for _, job in ipairs(running) do interrupt(job, suspect_after) end
-  admission.release(held)
   edges.settle_parents(batch.column(running, 'id'))
+  admission.release(held)
   line.tidy()
   redis.call('HDEL', DESCRIPTIONS, worker)
   redis.call('HDEL', COMMITS, worker)
