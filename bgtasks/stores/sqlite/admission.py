@@ -77,22 +77,23 @@ def release(db: Session, ids: Sequence[str]) -> None:
         db.run(SQL.release, ids=listed)
 
 
-def key_holders(db: Session, keys: Sequence[str]) -> dict[str, list[tuple[str, int]]]:
-    """The id and `run` of the released jobs that hold each key."""
-    holders: dict[str, list[tuple[str, int]]] = {key: [] for key in keys}
-    for key, id, run in db.json(SQL.key_holders, keys=as_json(list(holders))):
-        holders[key].append((id, run))
+def key_holders(db: Session, keys: Sequence[str]) -> dict[str, list[tuple[str, bool]]]:
+    """The released jobs that hold each key, and whether each has been claimed or has finished."""
+    holders: dict[str, list[tuple[str, bool]]] = {key: [] for key in keys}
+    for key, id, spent in db.json(SQL.key_holders, keys=as_json(list(holders))):
+        holders[key].append((id, spent))
     return holders
 
 
-def _merge(db: Session, held: Sequence[tuple[str, str, bool]]) -> None:
-    holders = key_holders(db, [key for _, key, _ in held])
+def _merge(db: Session, held: Sequence[tuple[str, str, bool, bool]]) -> None:
+    holders = key_holders(db, [key for _, key, _, _ in held])
     merged: dict[str, str] = {}
     successors = []
-    for id, key, debounce in held:
-        original, run = max(holders[key], default=(None, 0))
-        if original is None or (debounce and run):
-            holders[key].append((id, 0))
+    for id, key, debounce, would_hold in held:
+        original, spent = max(holders[key], default=(None, False))
+        if original is None or (debounce and spent):
+            if would_hold:
+                holders[key].append((id, False))
             if original:
                 successors.append((id, original, False))
         else:

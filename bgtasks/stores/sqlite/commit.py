@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pydantic_core import from_json
+
 from bgtasks.stores.contract import RATE_BUCKETS
 from bgtasks.stores.rows import Claim, Claimed, Commit, Outcome, Reply, Status, Step
 from bgtasks.stores.sqlite import admission, edges, limits
@@ -21,6 +23,11 @@ class Survey(NamedTuple):
     cancelling: list[str]
     ready: list[tuple[str, str]]
     """Each queue that is not paused, with a task that has READY jobs in it."""
+
+
+def _survey(db: Session) -> Survey:
+    [(scheduled, gate, facts)] = db.rows(SQL.survey)
+    return Survey(scheduled, gate, *from_json(facts))
 
 
 def commit(db: Session, work: Commit) -> Reply:
@@ -49,7 +56,7 @@ def commit(db: Session, work: Commit) -> Reply:
 
 def tidy(db: Session, finished: Sequence[str] = ()) -> Survey:
     """Do what a change has left to do: settle edges, line up due jobs, balance limits."""
-    survey = Survey(*db.json(SQL.survey))
+    survey = _survey(db)
     changed = False
     if finished and survey.has_edges:
         edges.settle(db, parents=finished)
@@ -58,22 +65,22 @@ def tidy(db: Session, finished: Sequence[str] = ()) -> Survey:
         db.run(SQL.line_up_due, limit=_DUE_PER_COMMIT)
         changed = True
     if changed:
-        survey = Survey(*db.json(SQL.survey))
+        survey = _survey(db)
     if survey.next_gate is not None and survey.next_gate <= db.now:
         limits.balance(db)
-        survey = Survey(*db.json(SQL.survey))
+        survey = _survey(db)
     return survey
 
 
-def _accepted(db: Session, attempts: Sequence[Step | Outcome]) -> dict[str, bool]:
-    """For each attempt that this worker still owns, whether its job is being cancelled."""
-    owned: dict[str, bool] = db.json(SQL.accepted, attempts=as_json([one[:2] for one in attempts]))
-    return owned
+def _accepted(db: Session, attempts: Sequence[Step | Outcome]) -> dict[tuple[str, int], bool]:
+    """For each id and run that this worker still owns, whether the job is being cancelled."""
+    owned = db.json(SQL.accepted, attempts=as_json([one[:2] for one in attempts]))
+    return {(id, run): cancelling for id, run, cancelling in owned}
 
 
 def _store_steps(db: Session, steps: Sequence[Step]) -> None:
     owned = _accepted(db, steps)
-    steps = [step for step in steps if step.id in owned]
+    steps = [step for step in steps if step[:2] in owned]
     db.run(SQL.insert_steps, steps=as_json([(step.id, step.name, step.result) for step in steps]))
     if jobs := [job for step in steps for job in step.jobs]:
         admission.insert(db, jobs)
@@ -83,7 +90,7 @@ def _finish(db: Session, outcomes: Sequence[Outcome]) -> int:
     jobs = []
     if parents := [outcome for outcome in outcomes if outcome.jobs]:
         owned = _accepted(db, parents)
-        jobs = [job for parent in parents if not owned.get(parent.id, True) for job in parent.jobs]
+        jobs = [job for one in parents if not owned.get(one[:2], True) for job in one.jobs]
     if failures := [(one.id, one.run, one.failure) for one in outcomes if one.failure]:
         db.run(SQL.insert_failures, failures=as_json(failures))
     alike: dict[tuple[int, Status, int], dict[str, object]] = defaultdict(dict)
@@ -95,6 +102,8 @@ def _finish(db: Session, outcomes: Sequence[Outcome]) -> int:
         for (run, status, used), details in alike.items()
     )
     if jobs:
+        # First, so that no new job merges into a child that is about to be cancelled.
+        edges.settle(db, parents=[outcome.id for outcome in outcomes])
         admission.insert(db, jobs)
     return len(outcomes) - accepted
 
@@ -125,7 +134,7 @@ def _claim(db: Session, claim: Claim, survey: Survey, due: list[float | None]) -
         if limited := [row[0] for row in rows if row[1]]:
             db.run(SQL.count_claims, ids=as_json(limited), buckets=RATE_BUCKETS)
             due.append(db.now if limits.balance(db) else None)
-            due.append(Survey(*db.json(SQL.survey)).next_gate)
+            due.append(_survey(db).next_gate)
     if large := [job.id for job in claimed if job.payload is None]:
         payloads = dict(db.rows(SQL.large_payloads, ids=as_json(large)))
         claimed = [job._replace(payload=payloads.get(job.id, job.payload)) for job in claimed]

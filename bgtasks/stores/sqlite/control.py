@@ -18,9 +18,10 @@ def retire(db: Session, suspect_after: int | None) -> int:
         crashed=suspect_after is not None,
         suspect_after=suspect_after or 0,
     )
+    edges.settle(db, parents=running)
     admission.release(db, [id for id, status, _, _ in owned if status == Status.HELD])
     db.run(SQL.delete_worker)
-    tidy(db, finished=running)
+    tidy(db)
     return len(owned)
 
 
@@ -38,13 +39,14 @@ def cancel(db: Session, ids: Sequence[str]) -> int:
 
 def retry(db: Session, ids: Sequence[str]) -> int:
     candidates = db.rows(SQL.retryable, ids=as_json(ids))
-    holders = admission.key_holders(db, [key for _, key in candidates if key])
+    holders = admission.key_holders(db, [key for _, key, _ in candidates if key])
     revived = []
-    for id, key in candidates:
+    for id, key, would_hold in candidates:
         if key:
             if any(holder != id for holder, _ in holders[key]):
                 continue
-            holders[key].append((id, 0))
+            if would_hold:
+                holders[key].append((id, False))
         revived.append(id)
     db.run(SQL.revive, ids=as_json(revived))
     edges.settle(db, children=revived)
@@ -64,7 +66,8 @@ def prune(db: Session, rules: Sequence[Retention], limit: int) -> int:
     for rule in rules:
         scope, pruned = as_json(rule.scope), 0
         if rule.before is not None:
-            pruned = db.run(SQL.prune, scope=scope, until=rule.before, limit=limit).rowcount
+            until = min(rule.before, db.now)  # A window that ends later is still open.
+            pruned = db.run(SQL.prune, scope=scope, until=until, limit=limit).rowcount
         if rule.keep is not None:
             excess = int(db.column(SQL.count_scope, scope=scope)[0]) - rule.keep
             if (wanted := min(excess, limit - pruned)) > 0:

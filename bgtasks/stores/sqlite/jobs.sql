@@ -72,7 +72,7 @@ jobs.id = json_extract(value, '$[0]') AND run = json_extract(value, '$[1]')
     AND owner = :worker AND +status IN ('running', 'held')
 
 -- name: accepted
-SELECT json_group_object(jobs.id, cancelling)
+SELECT json_group_array(json_array(jobs.id, run, cancelling))
 FROM json_each(:attempts) CROSS JOIN jobs ON {attempt_is_mine};
 
 -- name: report
@@ -107,20 +107,22 @@ WHERE jobs.id = key AND run = :run AND owner = :worker AND +status IN ('running'
 
 -- name: survey
 -- All that a commit needs to know to skip the work that it does not have to do.
-SELECT json_array(
+-- The times stay out of the JSON, which would round them.
+SELECT
     (SELECT min(run_at) FROM jobs INDEXED BY jobs_scheduled WHERE status = 'scheduled'),
     (SELECT min(check_at) FROM gates),
-    EXISTS (SELECT 1 FROM edges),
-    EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE status = 'ready' AND suspect = 1),
-    (
-        SELECT json_group_array(id) FROM jobs INDEXED BY jobs_cancelling
-        WHERE cancelling AND owner = :worker
-    ),
-    (
-        SELECT json_group_array(json_array(queue, task)) FROM counts
-        WHERE status = 'ready' AND jobs > 0 AND queue NOT IN paused
-    )
-);
+    json_array(
+        EXISTS (SELECT 1 FROM edges),
+        EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE status = 'ready' AND suspect = 1),
+        (
+            SELECT json_group_array(id) FROM jobs INDEXED BY jobs_cancelling
+            WHERE cancelling AND owner = :worker
+        ),
+        (
+            SELECT json_group_array(json_array(queue, task)) FROM counts
+            WHERE status = 'ready' AND jobs > 0 AND queue NOT IN paused
+        )
+    );
 
 -- name: line_up_due
 UPDATE jobs SET {line_up} WHERE seq IN (
@@ -172,8 +174,11 @@ UPDATE jobs SET
 WHERE id IN ({originals}) AND +finished_at IS NULL AND status <> 'running'
 RETURNING id;
 
+-- name: key_would_hold
+(unique_until <= 0 OR unique_until > :now)
+
 -- name: retryable
-SELECT id, unique_key FROM jobs
+SELECT id, unique_key, {key_would_hold} FROM jobs
 WHERE id IN ({originals}) AND +status IN ('dead', 'cancelled') ORDER BY id;
 
 -- name: revive

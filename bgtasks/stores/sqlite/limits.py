@@ -22,10 +22,10 @@ def declare(db: Session, limits: Mapping[str, Limit | None], replace: bool) -> N
 def balance(db: Session) -> bool:
     """Choose the READY jobs of each gate that is due, and say whether any job moved."""
     moved: list[int] = []
-    timers: list[tuple[str, str, float]] = []
+    out_of_rate: list[tuple[str, str]] = []
     for task, queue, concurrency, rate in db.json(SQL.due_lines):
         window = min(concurrency or LIMIT_WINDOW, rate or LIMIT_WINDOW, LIMIT_WINDOW)
-        for key, running, (claims, frees_at), ready, parked in db.json(
+        for key, running, claims, ready, parked in db.json(
             SQL.gate_lines, task=task, queue=queue, window=window
         ):
             room = window
@@ -39,11 +39,11 @@ def balance(db: Session) -> bool:
                 for place, (_, _, seq, is_ready) in enumerate(line)
                 if is_ready != (place < room)
             ]
-            if rate and frees_at and room == rate - claims < len(line):
-                timers.append((task, key, frees_at))
+            if rate and room == rate - claims < len(line):
+                out_of_rate.append((task, key))
     if moved:
         db.run(SQL.swap_ready_and_parked, ids=as_json(moved))
     db.run(SQL.clear_due_gates)
-    if timers:
-        db.run(SQL.set_gate_timers, timers=as_json(timers))
+    if out_of_rate:
+        db.run(SQL.set_gate_timers, gates=as_json(out_of_rate))
     return bool(moved)

@@ -59,13 +59,13 @@ def dump(db: Session, after: str, limit: int) -> list[JobDump]:
         JobDump(
             _job(columns),
             limit_key,
-            unique_key,
-            unique_until,
+            key,
+            until,
             bool(suspect),
             bool(orphan),
             {parent: bool(strict) for parent, strict in from_json(edges).items()},
             from_json(aliases),
             from_json(steps),
         )
-        for limit_key, unique_key, unique_until, suspect, orphan, edges, aliases, steps, *columns in rows
+        for limit_key, key, until, suspect, orphan, edges, aliases, steps, *columns in rows
     ]

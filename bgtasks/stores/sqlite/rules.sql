@@ -6,18 +6,18 @@ UPDATE jobs SET unique_key = json_extract(value, '$[1]'), unique_until = json_ex
 FROM json_each(:keys) WHERE jobs.id = json_extract(value, '$[0]');
 
 -- name: held_with_keys
-SELECT json_group_array(json_array(id, unique_key, unique_until < 0))
+SELECT json_group_array(json_array(id, unique_key, unique_until < 0, {key_would_hold}))
 FROM (SELECT * FROM jobs WHERE {mine} ORDER BY id);
 
 -- name: holds_key
 unique_key = wanted.value AND status <> 'held' AND (finished_at IS NULL OR unique_until > 0)
 
 -- name: key_holders
-SELECT json_group_array(json_array(unique_key, id, run)) FROM (
-    SELECT unique_key, jobs.id, run FROM json_each(:keys) AS wanted
+SELECT json_group_array(json_array(unique_key, id, run > 0 OR finished_at IS NOT NULL)) FROM (
+    SELECT unique_key, jobs.id, run, finished_at FROM json_each(:keys) AS wanted
     CROSS JOIN jobs INDEXED BY jobs_by_key ON {holds_key} AND unique_until <= 0
     UNION ALL
-    SELECT unique_key, jobs.id, run FROM json_each(:keys) AS wanted
+    SELECT unique_key, jobs.id, run, finished_at FROM json_each(:keys) AS wanted
     CROSS JOIN jobs INDEXED BY jobs_by_key ON {holds_key} AND unique_until > :now
 );
 
@@ -119,7 +119,7 @@ WHERE rate_buckets.task = :task AND rate_buckets.limit_key = gates.limit_key AND
 SELECT json_group_array(json_array(
     limit_key,
     (SELECT count(*) FROM {behind_gate} AND status = 'running'),
-    (SELECT json_array(coalesce(sum(claims), 0), min(expires_at)) FROM {live_buckets}),
+    (SELECT coalesce(sum(claims), 0) FROM {live_buckets}),
     (
         SELECT json_group_array(json_array(-priority, id, seq, 1))
         FROM {behind_gate} AND status = 'ready' AND queue = :queue
@@ -143,8 +143,9 @@ DELETE FROM gates WHERE check_at <= :now;
 
 -- name: set_gate_timers
 REPLACE INTO gates
-SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
-FROM json_each(:timers);
+SELECT task, limit_key, min(expires_at) FROM json_each(:gates) CROSS JOIN rate_buckets
+ON task = json_extract(value, '$[0]') AND limit_key = json_extract(value, '$[1]')
+WHERE +expires_at > :now GROUP BY task, limit_key;
 
 -- name: count_claims
 INSERT INTO rate_buckets

@@ -48,6 +48,7 @@ class SqliteStore:
         self._database = Database(url)
         self.location = str(self._database.path or "memory")
         self._worker: str | None = None
+        self._latest_commit = 0
         self._watcher: Watcher | None = None
         self._keeper: sqlite3.Connection | None = None
         self._in_memory: dict[str, _InMemory] = {}
@@ -95,7 +96,7 @@ class SqliteStore:
             presence.acquire()
         else:
             presence = self._in_memory[worker.id] = _InMemory()
-        self._worker = worker.id
+        self._worker, self._latest_commit = worker.id, 0
         try:
             await self._write(
                 0, lambda db: db.run(SQL.insert_worker, description=as_json(worker)).rowcount
@@ -133,7 +134,10 @@ class SqliteStore:
         return worker == self._worker or is_held(self._database.lock_path(worker))
 
     async def commit(self, commit: Commit) -> Reply:
-        # One thread applies commits in order, so none can arrive late: its number is not needed.
+        # One thread applies commits in the order of these calls, so the number need not be stored.
+        if commit.number < self._latest_commit:
+            raise StoreUnavailable("A later commit has overtaken this one")
+        self._latest_commit = commit.number
         return await self._write(
             commit.now, lambda db: apply_commit(db, commit), durable=commit.durable
         )
