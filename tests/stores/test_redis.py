@@ -383,6 +383,18 @@ async def test_bulk_calls_are_past_no_limit(server, join):
     assert ids(await worker.store.find(Filter(queue="default"), 2)) == ["099999", "099998"]
 
 
+async def test_large_payloads_and_results_are_fetched_beside_small_ones(server, join):
+    worker = await join(server.url)
+    text = f'"{"x" * 40_000}"'
+    await worker.insert(job("a", unique_key="k"), job("b"))
+    await worker.insert(job("c", unique_key="k", debounce=True, payload=text))
+    claimed = (await worker.commit(claim=room())).claimed
+    assert [one.payload for one in claimed] == [text, "{}"]
+    await worker.finish("b", result=text)
+    dumps = await worker.dumps()
+    assert (dumps["a"].row.payload, dumps["b"].row.result) == (text, text)
+
+
 async def test_a_drained_and_pruned_store_keeps_only_its_format(server, join):
     worker = await join(server.url)
     await worker.limit(1, rate=5, period=10)

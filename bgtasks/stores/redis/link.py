@@ -96,6 +96,11 @@ class Link:
         answer = await self.ask(evaluate, TIMEOUT + extra)
         return from_json(answer) if isinstance(answer, bytes) else answer
 
+    async def field(self, hash: str, name: str) -> str | None:
+        key = self._address.prefix + hash
+        value: bytes | None = await self.ask(lambda client: client.hget(key, name))
+        return None if value is None else value.decode()
+
     async def ask(
         self, question: Callable[[Redis], Awaitable[Any]], seconds: float = TIMEOUT
     ) -> Any:

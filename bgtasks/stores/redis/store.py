@@ -9,7 +9,7 @@ from pydantic_core import from_json
 from bgtasks.errors import StoreError
 from bgtasks.stores.contract import Listener, Presence
 from bgtasks.stores.lease import Lease
-from bgtasks.stores.redis import answers, presence, wakeups
+from bgtasks.stores.redis import answers, large, presence, wakeups
 from bgtasks.stores.redis.address import Address
 from bgtasks.stores.redis.link import Link
 from bgtasks.stores.redis.risks import Risks
@@ -150,7 +150,9 @@ class RedisStore:
             worker=self._worker,
             jobs=jobs,
         )
-        return answers.reply(*answer)
+        reply = answers.reply(*answer)
+        await large.complete_claims(self._committer, reply.claimed)
+        return reply
 
     async def owned(self) -> list[tuple[str, Status, int, int]]:
         rows = await self._committer.run(
@@ -197,20 +199,21 @@ class RedisStore:
 
     async def dump(self, after: str, limit: int) -> list[JobDump]:
         return [
-            answers.dump(row) for row in await self._read("reads.dump", after, limit, jobs=limit)
+            answers.dump(row)
+            for row in await self._read_jobs("reads.dump", after, limit, jobs=limit)
         ]
 
     async def get(self, ids: Sequence[str]) -> dict[str, JobRow]:
-        rows = await self._read("reads.get", list(ids), jobs=len(ids))
-        return {id: answers.job(row) for id, row in rows}
+        rows = await self._read_jobs("reads.get", list(ids), jobs=len(ids))
+        return {id: answers.job(row) for row, id in rows}
 
     async def find(
         self, where: Filter, limit: int, before: str | None = None, *, brief: bool = False
     ) -> list[JobRow]:
-        rows = await self._read(
+        rows = await self._read_jobs(
             "reads.find", set(where.statuses), *where[1:], limit, before or None, brief, jobs=limit
         )
-        return [answers.job(row) for row in rows]
+        return [answers.job(row) for [row] in rows]
 
     async def steps(self, id: str) -> dict[str, str]:
         return dict(await self._read("reads.steps", id))
@@ -230,6 +233,12 @@ class RedisStore:
 
     async def _read(self, operation: str, *arguments: object, jobs: int = 0) -> Any:
         return await self._link.run(operation, Access.READ, arguments, jobs=jobs)
+
+    async def _read_jobs(self, operation: str, *arguments: object, jobs: int) -> Any:
+        while True:
+            answer = await self._read(operation, *arguments, jobs=jobs)
+            if await large.complete_rows(self._link, (item[0] for item in answer)):
+                return answer
 
     async def _write(self, operation: str, now: float, *arguments: object, jobs: int = 0) -> Any:
         return await self._link.run(

@@ -30,6 +30,7 @@ end
 local function hand_over(job, original)
   jobs.edit(original)
   original.envelope, original.run_at, original.limit_key = job.envelope, job.run_at, job.limit_key
+  original.large = job.large
   redis.call('HSET', jobs.PAYLOADS, original.id, redis.call('HGET', jobs.PAYLOADS, job.id))
   if original.status ~= 'held' then line.up(original) end
 end
@@ -95,7 +96,7 @@ function admission.hold(rows)
       if tag ~= null then job.tag = tag end
       if limit_key ~= '' then job.limit_key = limit_key end
       if rules ~= null then ruled[#ruled + 1], rules_of[job] = job, rules end
-      jobs.create(job)
+      jobs.create(job, payload)
       local count = #held + 1
       held[count] = job
       payloads[2 * count - 1] = id

@@ -43,14 +43,17 @@ end
 -- Claimed jobs as two strings, which is much quicker than JSON on both sides: their texts with a
 -- NUL between each, and their numbers packed.
 function claims.encode(claimed)
-  local payloads = batch.read('HMGET', jobs.PAYLOADS, batch.column(claimed, 'id'))
+  local wanted = {}
+  -- No job has the empty id, so asking for it leaves a gap in a large payload's place.
+  for i, job in ipairs(claimed) do wanted[i] = job.large and '' or job.id end
+  local payloads = batch.read('HMGET', jobs.PAYLOADS, wanted)
   local texts, numbers = {}, {}
   for i, job in ipairs(claimed) do
     local at = 5 * (i - 1)
     texts[at + 1] = job.id
     texts[at + 2] = job.task
     texts[at + 3] = job.queue
-    texts[at + 4] = payloads[i]
+    texts[at + 4] = payloads[i] or ''
     texts[at + 5] = job.envelope
     numbers[i] = struct.pack(
       '<I4I4I4Bd', job.run, job.used, job.crashes or 0, job.orphan and 1 or 0, job.run_at

@@ -137,7 +137,7 @@ local function restore(dump)
     limit_key = limit_key ~= '' and limit_key or nil, unique_key = or_nil(unique_key),
     unique_until = unique_until > 0 and unique_until or nil,
   }
-  jobs.create(job)
+  jobs.create(job, payload)
   redis.call('HSET', jobs.PAYLOADS, id, payload)
   if or_nil(result) then redis.call('HSET', jobs.RESULTS, id, result) end
   batch.write('RPUSH', jobs.part('failures', id), failures)

@@ -11,6 +11,8 @@ local jobs = {
   ALIASES = call.key('aliases'),
   -- The start or finish time of a job that has none. A missing owner, token or envelope is ''.
   NEVER = -math.huge,
+  -- Payloads and results longer than this are left out of answers: see large.py.
+  LARGE = 32768,
 }
 
 -- What every job has is packed by position. The rest, nil for most jobs, follows by name.
@@ -20,13 +22,13 @@ local WITHOUT_RARE = '<ssssssdddddI4I4'
 local function encode(job)
   local rare = ''
   if job.tag or job.limit_key or job.limited or job.unique_key or job.edges or job.crashes
-    or job.suspect or job.orphan or job.cancelling or job.progress or job.error
+    or job.suspect or job.orphan or job.cancelling or job.progress or job.error or job.large
   then
     rare = cmsgpack.pack({
       tag = job.tag, limit_key = job.limit_key, limited = job.limited, edges = job.edges,
       unique_key = job.unique_key, unique_until = job.unique_until, debounce = job.debounce,
       crashes = job.crashes, suspect = job.suspect, orphan = job.orphan,
-      cancelling = job.cancelling, progress = job.progress, error = job.error,
+      cancelling = job.cancelling, progress = job.progress, error = job.error, large = job.large,
     })
   end
   return pack(
@@ -119,7 +121,9 @@ function jobs.vacancies(ids)
   return function(id) return not (loaded[id] or merged[id]) end
 end
 
-function jobs.create(job)
+-- The caller stores the payload.
+function jobs.create(job, payload)
+  if #payload > jobs.LARGE then job.large = true end
   job.edited = true
   loaded[job.id], edited[#edited + 1] = job, job
 end

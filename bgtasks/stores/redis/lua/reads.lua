@@ -1,4 +1,4 @@
--- Reads of jobs, as the contract's rows.
+-- Reads of jobs. `get`, `find` and `dump` answer with lists that each begin with a `JobRow`.
 
 local STATUSES = {
   'held', 'waiting', 'scheduled', 'parked', 'ready', 'running', 'succeeded', 'dead', 'cancelled',
@@ -15,11 +15,13 @@ local function time(value)
   return value ~= jobs.NEVER and value or null
 end
 
+-- A large payload or result is given as `true`.
 local function row_of(job, brief, token)
   local id, payload, result, failures = job.id, '{}', null, {}
   if not brief then
-    payload = redis.call('HGET', jobs.PAYLOADS, id)
-    result = or_null(redis.call('HGET', jobs.RESULTS, id))
+    payload = job.large or redis.call('HGET', jobs.PAYLOADS, id)
+    result = redis.call('HSTRLEN', jobs.RESULTS, id) > jobs.LARGE
+      or or_null(redis.call('HGET', jobs.RESULTS, id))
     failures = redis.call('LRANGE', jobs.part('failures', id), 0, -1)
   end
   return {
@@ -36,7 +38,7 @@ function reads.get(ids)
   for _, id in ipairs(ids) do
     local original, token = jobs.resolve(id)
     local job = jobs.get(original)
-    if job then found[#found + 1] = { id, row_of(job, false, token) } end
+    if job then found[#found + 1] = { row_of(job, false, token), id } end
   end
   return found
 end
@@ -58,7 +60,7 @@ function reads.find(statuses, task, queue, tag, limit, before, brief)
   local rows = jobs.all(order.first(keys, limit, true, function(key)
     return before ~= null and redis.call('ZLEXCOUNT', key, '[' .. before, '+')
   end))
-  for i, job in ipairs(rows) do rows[i] = row_of(job, brief) end
+  for i, job in ipairs(rows) do rows[i] = { row_of(job, brief) } end
   return rows
 end
 
