@@ -79,7 +79,8 @@ class Reader(Protocol):
     ) -> list[ScheduleRow]:
         """All schedules by id, or only the one with `id`, or those due by a time."""
 
-    async def census(self) -> Census: ...
+    async def census(self) -> Census:
+        """Its workers are those whose presence holds, whether or not the rest were recovered."""
 
     async def tallies(self, first: int, last: int) -> list[Tally]:
         """The tallies of the periods from `first` to `last`, both included."""

@@ -13,18 +13,19 @@ from tests.stores.driver import NOW, dumped, ids, job, room
 PATIENCE = 30
 
 
-async def worker_ids(worker):
-    return set(ids((await worker.store.census()).workers))
-
-
-async def recover_until(worker, alone):
-    """Recover until only these workers are left. On a server, that takes a lease's length."""
-    recovered = 0
+async def until_alone(worker):
+    """Wait for every other presence to end. On a server, that can take a lease's length."""
     async with asyncio.timeout(PATIENCE):
-        while await worker_ids(worker) != alone:
-            recovered += await worker.store.recover(worker.now, 2)
+        while (await worker.store.census()).workers != [worker.worker]:
             await asyncio.sleep(0.05)
-    return recovered
+
+
+async def recover(worker, jobs):
+    """A store may hold back from judging others while its own lease is late, so keep asking."""
+    async with asyncio.timeout(PATIENCE):
+        while (jobs := jobs - await worker.store.recover(worker.now, 2)) > 0:
+            await asyncio.sleep(0.05)
+    assert jobs == 0
 
 
 async def test_a_store_is_not_created_unless_that_is_asked_for(shared_url, join):
@@ -126,7 +127,8 @@ async def test_recovery_takes_back_the_jobs_of_workers_whose_presence_has_ended(
     for presence in worker.presences[:2]:
         await asyncio.to_thread(presence.end)
         presence.end()
-    assert await recover_until(worker, {worker.worker.id}) == 5
+    await until_alone(worker)
+    await recover(worker, jobs=5)
     assert await worker.store.recover(NOW, 2) == 0
     dumps = await worker.dumps()
     assert {id: (one.row.status, one.row.crashes, one.suspect) for id, one in dumps.items()} == {
@@ -144,7 +146,7 @@ async def test_a_recovered_workers_late_outcome_is_rejected(shared_url, join):
     late, heir = await join(shared_url), await join(shared_url)
     await late.run(job("a"))
     late.presences[0].end()
-    assert await recover_until(heir, {heir.worker.id}) == 1
+    await recover(heir, jobs=1)
     assert await heir.claim() == ["a"]
     reply = await late.commit(outcomes=[Outcome("a", 1, Status.SUCCEEDED, 1, jobs=[job("b")])])
     assert reply.rejected == 1

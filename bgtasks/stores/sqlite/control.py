@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from bgtasks.stores.rows import JobDump, Limit, Retention, Status, Swap, Tally
+from bgtasks.stores.rows import JobDump, Limit, NewJob, Retention, Status, Swap, Tally
 from bgtasks.stores.sqlite import admission, edges, limits
 from bgtasks.stores.sqlite.commit import tidy
 from bgtasks.stores.sqlite.session import SQL, Session, as_json
@@ -79,7 +79,8 @@ def prune(db: Session, rules: Sequence[Retention], limit: int) -> int:
 
 
 def swap_schedules(db: Session, swaps: Sequence[Swap]) -> list[bool]:
-    applied, jobs = [], []
+    applied = []
+    jobs: list[NewJob] = []
     for swap in swaps:
         stored = db.rows(SQL.schedule, id=swap.id)
         applied.append(swap.expected == (stored[0][1] if stored else None))

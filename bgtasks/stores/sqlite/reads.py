@@ -1,6 +1,6 @@
 """Turns query results into the contract's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pydantic_core import from_json
@@ -43,12 +43,12 @@ def schedules(db: Session, id: str | None, due_by: float | None) -> list[Schedul
     return [ScheduleRow(*row) for row in rows]
 
 
-def census(db: Session) -> Census:
+def census(db: Session, is_alive: Callable[[str], bool]) -> Census:
     counts, paused, workers = db.json(SQL.census)
     return Census(
         [Count(queue, task, Status(status), *rest) for queue, task, status, *rest in counts],
         paused,
-        [Worker(*worker) for worker in workers],
+        [Worker(*worker) for worker in workers if is_alive(worker[0])],
         warnings=[],
     )
 

@@ -197,7 +197,7 @@ class SqliteStore:
         return await self._read(lambda db: reads.schedules(db, id, due_by))
 
     async def census(self) -> Census:
-        return await self._read(reads.census)
+        return await self._read(lambda db: reads.census(db, self._is_alive))
 
     async def tallies(self, first: int, last: int) -> list[Tally]:
         rows = await self._read(lambda db: db.json(SQL.tallies, first=first, last=last))
