@@ -1,0 +1,269 @@
+"""Ties the writer, the dispatcher and the chores to one store, from opening to closing."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+
+from bgtasks.clock import Clock
+from bgtasks.engine import housekeeping, shutdown
+from bgtasks.engine.changes import Changes
+from bgtasks.engine.depth import Depth
+from bgtasks.engine.dispatcher import Dispatcher
+from bgtasks.engine.job import Call
+from bgtasks.engine.locate import open_engines
+from bgtasks.engine.log import logger
+from bgtasks.engine.scheduler import Scheduler
+from bgtasks.engine.settings import Settings, Wrapper
+from bgtasks.engine.tallies import Tallies
+from bgtasks.engine.threads import Threads
+from bgtasks.engine.tracing import Tracing
+from bgtasks.engine.verdicts import SUSPECT_AFTER
+from bgtasks.engine.watchdog import Watchdog
+from bgtasks.engine.write import Write
+from bgtasks.engine.writer import Writer
+from bgtasks.records import State
+from bgtasks.stores.contract import Store
+from bgtasks.stores.rows import Commit, Count, Reply, Step, Worker
+
+T = TypeVar("T")
+
+
+class Engine:
+    """It can be opened again once closed, on any loop; its parts are made anew each time."""
+
+    loop: asyncio.AbstractEventLoop
+    dispatcher: Dispatcher
+
+    def __init__(self, store: Store, settings: Settings, clock: Clock) -> None:
+        self.store = store
+        self.settings = settings
+        self.clock = clock
+        self.app: Any = None
+        self.state: Mapping[str, Any] = {}
+        self.is_open = False
+        self.on_demand = False
+        """Whether a request opened it, so that no lifespan or `with` block will close it."""
+        self.tracing: Tracing | None = None
+        self.wrappers: list[Wrapper] = []
+        self._life: asyncio.Task[None] | None = None
+
+    async def open(self, *, create: bool = True, on_demand: bool = False) -> None:
+        """Open the store and accept calls. No job starts before `serve`."""
+        if self._life and not self._life.done():
+            if self.loop.is_closed():
+                await self._let_go()
+            elif self.on_demand:
+                await self.run(self.close())
+            else:
+                raise RuntimeError("This supervisor is open already. Open it in one place only.")
+        self.on_demand = on_demand
+        self.loop = asyncio.get_running_loop()
+        self.writer = Writer(self)
+        self.dispatcher = Dispatcher(self)
+        self.scheduler = Scheduler(self)
+        self.depth = Depth(self.settings.max_depth)
+        self.changes = Changes()
+        self.tallies = Tallies(self)
+        self.threads = Threads()
+        self.watchdog = Watchdog(self)
+        self.cores = asyncio.Semaphore(os.cpu_count() or 1)
+        self.refresh_wrappers()
+        await self.store.open(create=create)
+        try:
+            await self._join()
+        except BaseException:
+            await self.store.close()
+            raise
+        self._closing = asyncio.Event()
+        # A task of its own lets the supervisor be opened in one task and closed in another.
+        self._life = self.loop.create_task(self._live(), name="bgtasks", context=Context())
+        self.is_open = True
+        open_engines.append(self)
+
+    async def serve(self) -> None:
+        """Start running jobs and schedules, unless the settings say to only enqueue."""
+        if not self.settings.run_jobs:
+            return
+        self.refresh_wrappers()
+        self.scheduler.awake_since = self.clock.now()
+        await housekeeping.survive(self.scheduler.fire)
+        self.dispatcher.serving = True
+        self.watchdog.start()
+        self.scheduler.wake()
+        self.writer.wake()
+
+    async def drain(self) -> None:
+        """Stop running jobs, but go on accepting calls."""
+        await shutdown.drain(self, self.settings.shutdown_timeout)
+
+    async def close(self) -> None:
+        if self._life and not self._life.done():
+            self._closing.set()
+            with anyio.CancelScope(shield=True):
+                await asyncio.shield(self._life)
+
+    async def wait_closed(self) -> None:
+        if self._life:
+            await asyncio.wait([self._life])
+
+    @property
+    def loop_is_closing(self) -> bool:
+        """Whether every task is being cancelled, as at the end of `asyncio.run`."""
+        return self._life is not None and self._life.cancelling() > 0
+
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise RuntimeError(
+                "The supervisor is not open. Use it while the app runs, or inside "
+                "`async with supervisor:`."
+            )
+
+    def on_own_loop(self) -> bool:
+        with suppress(RuntimeError):
+            return asyncio.get_running_loop() is self.loop
+        return False
+
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the engine's loop, from that loop or any other."""
+        if not self.is_open:
+            work.close()
+            self.check_open()
+        if self.on_own_loop():
+            return await work
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.loop))
+
+    def block_on(self, work: Coroutine[Any, Any, T]) -> T:
+        """`run` for a thread that has no loop."""
+        return asyncio.run_coroutine_threadsafe(self.run(work), self.loop).result()
+
+    def send(self, calls: Sequence[Call], *, held: bool = False, step: Step | None = None) -> Write:
+        """Start storing calls, together. Raises if the store is at `max_depth`."""
+        write = Write([call.job for call in calls], held, step)
+        try:
+            self.check_open()
+            self.depth.admit(len(calls))
+        except RuntimeError as error:
+            for call in calls:
+                call.dropped = str(error)
+            raise
+        for call in calls:
+            call.write = write
+        return self.writer.submit(write)
+
+    async def change(
+        self, operation: Callable[[Sequence[str], float], Awaitable[int]], ids: Sequence[str]
+    ) -> int:
+        """Cancel, retry or delete jobs, and let this process act on it at once."""
+        changed = await operation(ids, self.clock.now())
+        self.changes.announce(ids)
+        self.writer.wake()
+        return changed
+
+    def committed(self, commit: Commit, reply: Reply) -> None:
+        self.depth.claimed += len(reply.claimed)
+        self.dispatcher.start(reply)
+        if self.changes.watched:
+            for changed in (commit.outcomes, commit.reports, reply.claimed):
+                self.changes.announce([one.id for one in changed])
+        if self.scheduler.awaited and any(
+            one.id in self.scheduler.awaited for one in commit.outcomes
+        ):
+            self.scheduler.wake()
+
+    def refresh_wrappers(self) -> None:
+        self.tracing = self.tracing or Tracing.if_configured()
+        self.wrappers = [*([self.tracing.span] if self.tracing else []), *self.settings.wrappers]
+
+    async def align_clock(self) -> None:
+        asked_at = self.clock.now()
+        if (store_time := await self.store.time()) is not None:
+            self.clock.align(store_time, asked_at)
+
+    async def measure_depth(self) -> list[Count]:
+        mark = self.depth.mark()
+        counts = (await self.store.census()).counts
+        waiting = (State.SCHEDULED, State.QUEUED)
+        self.depth.correct(sum(one.jobs for one in counts if one.status.state in waiting), mark)
+        return counts
+
+    async def _join(self) -> None:
+        await self.align_clock()
+        queues = self.settings.queues
+        worker = Worker(
+            secrets.token_hex(8),
+            socket.gethostname(),
+            os.getpid(),
+            self.clock.now(),
+            self.settings.run_jobs,
+            None if queues is None else list(queues),
+        )
+        self.presence = await self.store.join(worker, _Listener(self))
+        try:
+            replayed = await self.store.recover(self.clock.now(), SUSPECT_AFTER)
+            counts = await self.measure_depth()
+        except BaseException:
+            self.presence.end()
+            raise
+        logger.info(
+            "Jobs are kept in %s. Replaying %d interrupted job(s); %d queued in all.",
+            self.store.location,
+            replayed,
+            sum(count.jobs for count in counts if count.status.state is State.QUEUED),
+        )
+
+    async def _live(self) -> None:
+        try:
+            async with anyio.create_task_group() as loops:
+                loops.start_soon(self.writer.run)
+                loops.start_soon(self.scheduler.run)
+                for chore, interval in (
+                    (housekeeping.recover, housekeeping.INTERVAL),
+                    (housekeeping.take_stock, housekeeping.INTERVAL),
+                    (housekeeping.resynchronise, 10 * housekeeping.INTERVAL),
+                ):
+                    loops.start_soon(housekeeping.repeat, partial(chore, self), interval)
+                await self._closing.wait()
+                await self.drain()
+                loops.cancel_scope.cancel()
+        finally:
+            # Also when the loop cancels all its tasks, which is how it ends with no lifespan.
+            try:
+                await shutdown.flush_and_leave(self)
+            finally:
+                await self._let_go()
+
+    async def _let_go(self) -> None:
+        self.stop_accepting()
+        self.dispatcher.wake_at(None)
+        self.watchdog.end()
+        self.threads.close(when_quiet=self.presence.end)
+        await self.store.close()
+
+    def stop_accepting(self) -> None:
+        self.is_open = False
+        if self in open_engines:
+            open_engines.remove(self)
+
+
+class _Listener:
+    def __init__(self, engine: Engine) -> None:
+        self._loop = engine.loop
+        self._dispatcher = engine.dispatcher
+        self.changed = engine.writer.wake
+
+    def cut_off(self) -> None:
+        logger.error("This process has lost its lease on the store, and stops its running jobs.")
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._dispatcher.cut_off)
+
+    def reconnected(self) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._dispatcher.reconnected)

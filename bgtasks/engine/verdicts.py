@@ -1,0 +1,164 @@
+"""What becomes of a job when an attempt does not succeed: another try, or death."""
+
+import asyncio
+import random
+import traceback
+from enum import Enum
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from pydantic_core import to_json
+
+from bgtasks.engine import calls
+from bgtasks.engine.infos import job_info, row_of
+from bgtasks.engine.log import logger
+from bgtasks.errors import Abort, StoreUnavailable
+from bgtasks.stores.rows import Claimed, JobRow, NewJob, Outcome, Status
+from bgtasks.tasks import units
+from bgtasks.tasks.definition import Definition
+
+if TYPE_CHECKING:
+    from bgtasks.engine.attempt import Attempt
+    from bgtasks.engine.engine import Engine
+    from bgtasks.engine.job import Call
+
+SUSPECT_AFTER = 2
+DEAD_AFTER = 5
+
+_LONGEST_BACKOFF = 3600
+_LONGEST_ERROR = 2000
+_LONGEST_TRACEBACK = 20_000
+_PACKAGE = Path(__file__).parents[1]
+
+
+class Stop(Enum):
+    """Why an attempt was told to stop."""
+
+    TIMEOUT = "its timeout"
+    CANCELLED = "a cancellation"
+    SHUTDOWN = "a shutdown"
+    CUT_OFF = "the loss of its worker's lease"
+
+
+def refusal(task: Definition, job: Claimed) -> Abort | None:
+    """Why a claimed job must die without running, if it must."""
+    if job.orphan:
+        return Abort("A job that this one had to run after does not exist.")
+    if job.crashes and not task.options.replay:
+        return Abort("Its process died during an attempt, and the task has replay=False.")
+    if job.crashes >= DEAD_AFTER:
+        return Abort(f"Its process died {job.crashes} times while it ran.")
+    return None
+
+
+def backoff(task: Definition, attempt: int) -> float:
+    """Seconds from a failed attempt to the next."""
+    first = task.options.backoff
+    if callable(first):
+        try:
+            return units.seconds("backoff", first(attempt))
+        except Exception:
+            logger.exception("The backoff function of %s failed; using the default.", task.name)
+            first = 1.0
+    # The jitter keeps jobs that failed together from coming back together.
+    delay: float = first * 2.0 ** min(attempt - 1, 64) * random.uniform(1, 1.2)
+    return min(delay, _LONGEST_BACKOFF)
+
+
+async def failed(attempt: "Attempt", error: BaseException, *, ran: bool = True) -> Outcome:
+    engine, task, job = attempt.engine, attempt.task, attempt.job
+    used = job.used + (ran or job.crashes > 0)
+    allowed = attempt.envelope.get("attempts", task.options.attempts)
+    now = engine.clock.now()
+    text, failure = _describe(error, used, attempt.started_at, now)
+    dead = isinstance(error, Abort) or used >= allowed
+    delay = 0 if dead else backoff(task, used)
+    (logger.error if dead else logger.warning)(
+        "Job %s of %s failed on attempt %d of %d, and %s.",
+        *(job.id, task.name, job.used + 1, allowed),
+        "is dead" if dead else f"will be tried again in {delay:.3g} s",
+        exc_info=error,
+    )
+    if not dead:
+        return Outcome(job.id, job.run, Status.SCHEDULED, used, now + delay, None, text, failure)
+    outcome = Outcome(job.id, job.run, Status.DEAD, used, None, None, text, failure)
+    handler = task.on_dead or engine.settings.on_dead
+    if handler and not attempt.envelope.get("dead_letter") and (row := await _read(engine, job.id)):
+        outcome = _with_dead_letter(engine, handler, row, outcome)
+    return outcome._replace(run=attempt.job.run)
+
+
+def interrupted(attempt: "Attempt", reason: Stop) -> Outcome | Abort:
+    job = attempt.job
+    if reason is Stop.CANCELLED:
+        return Outcome(job.id, job.run, Status.CANCELLED, job.used + attempt.began)
+    if attempt.began and not attempt.task.options.replay:
+        return Abort(f"It was interrupted by {reason.value}, and the task has replay=False.")
+    return Outcome(job.id, job.run, Status.SCHEDULED, job.used)
+
+
+def bury(engine: "Engine", held: list["Call"], error: BaseException) -> None:
+    """Make held jobs dead, because their request failed after its response had begun."""
+    now = engine.clock.now()
+    text, failure = _describe(error, 0, now, now)
+    for call in held:
+        logger.error(
+            "Job %s of %s is dead: the app raised %s after its response began.",
+            *(call.job.id, call.job.task, type(error).__name__),
+        )
+        outcome = Outcome(call.job.id, 0, Status.DEAD, 0, None, None, text, failure)
+        if handler := call.task.on_dead or engine.settings.on_dead:
+            outcome = _with_dead_letter(engine, handler, row_of(call.job, Status.HELD), outcome)
+        engine.writer.finish(outcome)
+
+
+def _with_dead_letter(
+    engine: "Engine", handler: Definition, row: JobRow, death: Outcome
+) -> Outcome:
+    info = job_info(
+        row._replace(
+            status=Status.DEAD,
+            used=death.used,
+            error=death.error,
+            failures=[*row.failures, str(death.failure)],
+            finished_at=engine.clock.now(),
+        )
+    )
+    try:
+        letter: NewJob = calls.new_job(
+            engine, handler, handler.options, (info,), {}, {"dead_letter": True}, max_size=2**30
+        )
+    except Exception:
+        logger.exception("Cannot tell %s that job %s is dead.", handler.name, row.id)
+        return death
+    return death._replace(jobs=[letter])
+
+
+async def _read(engine: "Engine", id: str) -> JobRow | None:
+    while True:
+        try:
+            return (await engine.store.get([id])).get(id)
+        except StoreUnavailable:
+            await asyncio.sleep(0.5)
+
+
+def _describe(error: BaseException, attempt: int, began: float, now: float) -> tuple[str, str]:
+    """An error's one-line text, and its record with the traceback."""
+    error.__traceback__ = _users_frames(error.__traceback__)
+    summary = traceback.TracebackException.from_exception(error)
+    text = _storable(f"{type(error).__name__}: {summary}".removesuffix(": "), _LONGEST_ERROR)
+    trace = _storable("".join(summary.format()), _LONGEST_TRACEBACK)
+    return text, to_json([attempt, began, now, text, trace]).decode()
+
+
+def _users_frames(frames: TracebackType | None) -> TracebackType | None:
+    while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(_PACKAGE):
+        frames = frames.tb_next
+    return frames
+
+
+def _storable(text: str, longest: int) -> str:
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}\n[...]\n{text[-longest // 2 :]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

@@ -1,0 +1,103 @@
+"""Choosing jobs by filter, to read them or to change them all."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Literal, TypedDict
+
+from bgtasks.engine.engine import Engine
+from bgtasks.errors import NotFound, did_you_mean
+from bgtasks.records import State
+from bgtasks.stores.rows import STATUSES, Filter, Status
+from bgtasks.tasks import units
+from bgtasks.tasks.definition import definition_of, registry
+
+Action = Literal["retry", "cancel", "delete"]
+
+_PAGE = 500
+_APPLIES_TO: dict[Action, Collection[State]] = {
+    "retry": (State.DEAD, State.CANCELLED),
+    "cancel": (State.SCHEDULED, State.QUEUED, State.RUNNING),
+    "delete": tuple(state for state in State if state is not State.RUNNING),
+}
+
+
+class Filters(TypedDict, total=False):
+    state: State | str | None
+    task: Callable[..., object] | str | None
+    queue: str | None
+    tag: str | None
+
+
+def read_state(state: State | str) -> State:
+    text = str(state).strip().lower()
+    synonyms = {"canceled": "cancelled", "failed": "dead"}
+    return State(units.choice("state", synonyms.get(text, text), tuple(map(str, State))))
+
+
+async def read_filters(engine: Engine, filters: Filters, action: Action | None = None) -> Filter:
+    """The store's filter for the jobs that match and, with an action, that it applies to."""
+    if unknown := [name for name in filters if name not in Filters.__annotations__]:
+        hint = did_you_mean(unknown[0], Filters.__annotations__)
+        raise TypeError(f"There is no filter {unknown[0]!r}.{hint} Use state, task, queue or tag.")
+    states = _APPLIES_TO[action] if action else tuple(State)
+    if (given := filters.get("state")) is not None:
+        if (state := read_state(given)) not in states:
+            raise ValueError(f"Cannot {action} {state} jobs, only {' or '.join(states)} ones.")
+        states = (state,)
+    elif action == "retry":
+        states = (State.DEAD,)  # A cancelled job was stopped on purpose, so it must be asked for.
+    task, queue, tag = filters.get("task"), filters.get("queue"), filters.get("tag")
+    return Filter(
+        [status for state in states for status in STATUSES[state]],
+        None if task is None else await _task_name(engine, task),
+        None if queue is None else units.label("queue", queue),
+        None if tag is None else units.label("tag", tag),
+    )
+
+
+async def _task_name(engine: Engine, task: Callable[..., object] | str) -> str:
+    if definition := definition_of(task):
+        return definition.name
+    if (name := units.label("task", task)) in registry.by_name:
+        return name
+    # The store may hold jobs of tasks that this process does not know.
+    names = {count.task for count in (await engine.store.census()).counts} | {*registry.by_name}
+    matches = sorted(one for one in names if one.lower().endswith(f".{name.lower()}"))
+    if len(matches) > 1 and name not in names:
+        raise NotFound(f"{name!r} could be {' or '.join(matches)}.")
+    return matches[0] if matches and name not in names else name
+
+
+async def apply(
+    engine: Engine, action: Action, where: Filter, on_page: Callable[[int], object] | None = None
+) -> int:
+    """Retry, cancel or delete all that match, a page at a time, and count the jobs changed."""
+    operation: Callable[[Sequence[str], float], Awaitable[int]] = getattr(engine.store, action)
+    await engine.writer.flush()
+    changed, before = 0, None
+    # Newest first, so that a dependant goes before the job that it waits for.
+    while rows := await engine.store.find(where, _PAGE, before, brief=True):
+        changed += await engine.change(operation, [row.id for row in rows])
+        before = rows[-1].id
+        if on_page:
+            on_page(len(rows))
+    await engine.measure_depth()
+    return changed
+
+
+async def is_idle(engine: Engine) -> bool:
+    """Whether no job runs, and none is queued that could."""
+    await engine.scheduler.fire()
+    await engine.writer.flush()
+    if engine.dispatcher.attempts:
+        return False
+    census = await engine.store.census()
+    served = [worker.queues for worker in census.workers if worker.runs_jobs]
+    for count in census.counts:
+        if count.status in (Status.RUNNING, Status.HELD):
+            return False
+        if count.status.state is not State.QUEUED or count.queue in census.paused:
+            continue
+        has_worker = any(queues is None or count.queue in queues for queues in served)
+        if not engine.settings.run_jobs or (has_worker and count.task in registry.by_name):
+            return False
+    return not await engine.scheduler.fire()

@@ -1,0 +1,212 @@
+"""The supervisor: its settings, its life, and all that can be asked of it."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar, Unpack
+
+import anyio
+
+from bgtasks import selection
+from bgtasks.clock import Clock
+from bgtasks.engine.engine import Engine
+from bgtasks.engine.health import Health, health
+from bgtasks.engine.infos import job_info
+from bgtasks.engine.job import Job
+from bgtasks.engine.loop_thread import LoopThread
+from bgtasks.engine.settings import Settings, Wrapper
+from bgtasks.records import JobInfo
+from bgtasks.schedules import Schedules
+from bgtasks.selection import Action, Filters
+from bgtasks.stores import store_for
+from bgtasks.tasks import units
+from bgtasks.tasks.definition import dead_letter_task
+from bgtasks.tasks.units import Duration
+
+W = TypeVar("W", bound=Wrapper)
+
+DEFAULT_URL = "sqlite:///bgtasks.db"
+
+
+class Supervisor:
+    """Stores jobs and runs them. Constructing one opens nothing.
+
+    Give it to `BackgroundMiddleware`, or open it yourself with `async with` or `with`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        concurrency: int = 100,
+        queues: Mapping[str, int] | Iterable[str] | None = None,
+        run_jobs: bool = True,
+        shutdown_timeout: Duration = 8,
+        keep_for: Duration | None = 24 * 3600,
+        keep_count: int | None = 100_000,
+        keep_dead_for: Duration | None = None,
+        keep_dead_count: int | None = None,
+        on_dead: Callable[..., object] | None = None,
+        context: Iterable[ContextVar[Any]] = (),
+        max_payload: int = 8 * 2**20,
+        max_depth: int = 10_000_000,
+        clock: Clock | None = None,
+    ) -> None:
+        if url is None:
+            url = os.environ.get("BGTASKS_URL", "").strip() or DEFAULT_URL
+        if not isinstance(url, str):
+            raise TypeError(f"url must be a string such as {DEFAULT_URL!r}.")
+        settings = Settings(
+            concurrency=units.whole("concurrency", concurrency),
+            queues=read_queues(queues, concurrency),
+            run_jobs=units.flag("run_jobs", run_jobs),
+            shutdown_timeout=units.seconds("shutdown_timeout", shutdown_timeout),
+            keep_for=_optional_seconds("keep_for", keep_for),
+            keep_count=_optional_count("keep_count", keep_count),
+            keep_dead_for=_optional_seconds("keep_dead_for", keep_dead_for),
+            keep_dead_count=_optional_count("keep_dead_count", keep_dead_count),
+            on_dead=dead_letter_task(on_dead),
+            context=_read_context(context),
+            wrappers=[],
+            max_payload=units.whole("max_payload", max_payload),
+            max_depth=units.whole("max_depth", max_depth),
+        )
+        self.engine = Engine(store_for(url), settings, clock or Clock())
+        """Internal: shared with the middleware, the command line and the test helpers."""
+        self.schedules = Schedules(self.engine)
+
+    async def __aenter__(self) -> Self:
+        await self.engine.open()
+        try:
+            await self.engine.serve()
+        except BaseException:
+            await self.engine.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.engine.close()
+
+    def __enter__(self) -> Self:
+        thread = LoopThread()
+        try:
+            thread.submit(self.__aenter__()).result()
+        except BaseException:
+            thread.end()
+            raise
+        self._thread = thread
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._thread.submit(self.engine.close()).result()
+        finally:
+            self._thread.end()
+
+    def wrap_attempts(self, wrapper: W) -> W:
+        """Run every attempt inside `wrapper(job)`, a sync or async context manager."""
+        self.engine.settings.wrappers.append(wrapper)
+        self.engine.refresh_wrappers()
+        return wrapper
+
+    def job(self, id: str) -> Job[Any]:
+        return Job(id.strip().lower(), self.engine)
+
+    async def jobs(
+        self, *, limit: int = 100, before: str | None = None, **filters: Unpack[Filters]
+    ) -> list[JobInfo]:
+        """Jobs that match, newest first. For the next page, pass the last id as `before`."""
+        engine, limit = self.engine, units.whole("limit", limit)
+        before = before if before is None else units.label("before", before)
+
+        async def find() -> list[JobInfo]:
+            where = await selection.read_filters(engine, filters)
+            if engine.writer.unsent:
+                await engine.writer.flush()
+            return [job_info(row) for row in await engine.store.find(where, limit, before)]
+
+        return await engine.run(find())
+
+    async def retry(self, **filters: Unpack[Filters]) -> int:
+        """Queue again the dead jobs that match, or with `state="cancelled"` those; count them."""
+        return await self._apply("retry", filters)
+
+    async def cancel(self, **filters: Unpack[Filters]) -> int:
+        """Cancel the unfinished jobs that match, and count them."""
+        return await self._apply("cancel", filters)
+
+    async def delete(self, **filters: Unpack[Filters]) -> int:
+        """Delete the jobs that match, except running and held ones, and count them."""
+        return await self._apply("delete", filters)
+
+    async def pause(self, queue: str = "default") -> None:
+        """Stop every process from starting this queue's jobs. Running ones go on."""
+        await self.engine.run(self.engine.store.pause(units.label("queue", queue), True))
+
+    async def resume(self, queue: str = "default") -> None:
+        await self.engine.run(self.engine.store.pause(units.label("queue", queue), False))
+        self.engine.writer.wake()
+
+    async def health(self) -> Health:
+        return await self.engine.run(health(self.engine))
+
+    async def wait_idle(self) -> None:
+        """Wait until nothing is running or queued, apart from jobs that nobody could start."""
+        engine = self.engine
+
+        async def wait() -> None:
+            while not await selection.is_idle(engine):
+                if not engine.dispatcher.attempts:
+                    await asyncio.sleep(0.01)
+                # In a backlog, the attempts run out between any two commits.
+                while engine.dispatcher.attempts and engine.is_open:
+                    with anyio.move_on_after(0.5):
+                        await engine.dispatcher.idle.wait()
+                    await engine.writer.flush()
+                engine.check_open()
+
+        await engine.run(wait())
+
+    async def _apply(self, action: Action, filters: Filters) -> int:
+        if action != "retry" and all(value is None for value in filters.values()):
+            raise ValueError(f"Say which jobs to {action}, with state=, task=, queue= or tag=.")
+
+        async def apply() -> int:
+            where = await selection.read_filters(self.engine, filters, action)
+            return await selection.apply(self.engine, action, where)
+
+        return await self.engine.run(apply())
+
+
+def read_queues(
+    queues: Mapping[str, int] | Iterable[str] | None, concurrency: int
+) -> dict[str, int] | None:
+    if queues is None:
+        return None
+    if not isinstance(queues, Mapping):
+        queues = dict.fromkeys([queues] if isinstance(queues, str) else queues, concurrency)
+    if not queues:
+        raise ValueError("queues is empty. Leave it out to serve all, or use run_jobs=False.")
+    return {
+        units.label("A queue's name", name): units.whole(f"The limit of queue {name!r}", limit)
+        for name, limit in queues.items()
+    }
+
+
+def _read_context(variables: Iterable[ContextVar[Any]]) -> dict[str, ContextVar[Any]]:
+    by_name: dict[str, ContextVar[Any]] = {}
+    for variable in variables:
+        if not isinstance(variable, ContextVar):
+            raise TypeError(f"context takes ContextVar objects, not {variable!r}.")
+        if by_name.setdefault(variable.name, variable) is not variable:
+            raise ValueError(f"Two context variables are called {variable.name!r}. Rename one.")
+    return by_name
+
+
+def _optional_seconds(name: str, value: Duration | None) -> float | None:
+    return None if value is None else units.seconds(name, value)
+
+
+def _optional_count(name: str, value: int | None) -> int | None:
+    return None if value is None else units.whole(name, value, least=0)

@@ -1,0 +1,179 @@
+"""The options of a task and of a call, checked as they are given."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime, tzinfo
+from functools import partial
+from typing import Any, Literal, Protocol, TypedDict
+from uuid import UUID
+
+from bgtasks.errors import did_you_mean
+from bgtasks.tasks import units
+from bgtasks.tasks.units import Duration
+
+Missed = Literal["once", "skip", "all"]
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+class _SharedOptions(TypedDict, total=False):
+    queue: str
+    priority: int
+    attempts: int
+    timeout: Duration | None
+    detached: bool
+    delay: Duration | None
+    unique: str | int | UUID | bool | None
+    unique_for: Duration | None
+    debounce: Duration | None
+
+
+class TaskOptions(_SharedOptions, total=False):
+    """The keywords of `@background(...)`."""
+
+    name: str
+    aliases: Iterable[str]
+    backoff: Duration | Callable[[int], Duration]
+    replay: bool
+    on_dead: Callable[..., object] | None
+    keep_for: Duration | None
+    keep_count: int | None
+    concurrency: int | None
+    rate: str | None
+    per: str | None
+    executor: Literal["process"] | None
+    cron: str | None
+    every: Duration | None
+    timezone: str | tzinfo
+    missed: Missed
+    headers: Iterable[str]
+
+
+class CallOptions(_SharedOptions, total=False):
+    """The keywords of `task.using(...)`."""
+
+    at: datetime | None
+    tag: str | None
+    after: HasId | str | Iterable[HasId | str] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    name: str | None = None
+    aliases: tuple[str, ...] = ()
+    queue: str = "default"
+    priority: int = 0
+    attempts: int = 3
+    backoff: float | Callable[[int], Duration] = 1.0
+    timeout: float | None = None
+    replay: bool = True
+    on_dead: Callable[..., object] | None = None
+    keep_for: float | None = None
+    keep_count: int | None = None
+    detached: bool = False
+    delay: float | None = None
+    at: float | None = None
+    tag: str | None = None
+    unique: str | bool | None = None
+    unique_for: float | None = None
+    debounce: float | None = None
+    concurrency: int | None = None
+    rate: tuple[int, float] | None = None
+    per: str | None = None
+    after: tuple[str, ...] | None = None
+    executor: str | None = None
+    cron: str | None = None
+    every: Duration | None = None
+    timezone: str | tzinfo = "UTC"
+    missed: str = "once"
+    headers: tuple[str, ...] = ()
+
+    @classmethod
+    def declared(cls, given: Mapping[str, object]) -> "Options":
+        options = cls()._with(given, TaskOptions, "@background(...)")
+        if options.per and not (options.concurrency or options.rate):
+            raise ValueError("per= splits a limit by an argument: add concurrency= or rate=.")
+        if given.keys() & {"timezone", "missed"} and options.cron is options.every is None:
+            raise ValueError("timezone= and missed= belong to a schedule: add cron= or every=.")
+        return options
+
+    def using(self, given: Mapping[str, object]) -> "Options":
+        if given.get("at") is not None and given.get("delay") is not None:
+            raise ValueError("Give either delay= or at=, not both.")
+        later = given.get("delay") is not None and self.at is not None
+        return (replace(self, at=None) if later else self)._with(given, CallOptions, ".using(...)")
+
+    def _with(self, given: Mapping[str, object], allowed: type, where: str) -> "Options":
+        changes: dict[str, Any] = {}
+        for name, value in given.items():
+            if name not in allowed.__annotations__:
+                raise TypeError(_unknown_option(name, allowed.__annotations__, where))
+            unset = value is None and getattr(_DEFAULTS, name) is None
+            changes[name] = value if unset or name not in _CHECKS else _CHECKS[name](name, value)
+        options = replace(self, **changes)
+        if options.debounce and (options.unique_for or options.after):
+            raise ValueError("debounce= replaces a waiting job, so drop unique_for= and after=.")
+        return options
+
+
+def _unknown_option(name: str, allowed: Iterable[str], where: str) -> str:
+    if name in TaskOptions.__annotations__:
+        fix = " It is fixed for the task: give it to @background(...)."
+    elif name in CallOptions.__annotations__:
+        fix = " It belongs to one call: give it to task.using(...)."
+    else:
+        fix = did_you_mean(_OTHER_LIBRARIES.get(name, name), allowed)
+    return f"{where} has no option {name!r}.{fix or ' It takes ' + ', '.join(allowed) + '.'}"
+
+
+def _labels(name: str, value: Any) -> tuple[str, ...]:
+    """One or several names, or things that have an id."""
+    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return tuple(dict.fromkeys(units.label(name, getattr(one, "id", one)) for one in values))
+
+
+def _unique(name: str, value: object) -> str | bool:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, str | int | UUID) or value == "":
+        raise TypeError(f"{name} must be a key, or True for the arguments, not {value!r}.")
+    return str(value)
+
+
+_DEFAULTS = Options()
+_OTHER_LIBRARIES = {
+    "retries": "attempts",
+    "max_retries": "attempts",
+    "max_tries": "attempts",
+    "countdown": "delay",
+    "eta": "at",
+    "rate_limit": "rate",
+}
+_CHECKS: Mapping[str, Callable[[str, Any], object]] = {
+    "name": units.label,
+    "aliases": _labels,
+    "queue": units.label,
+    "priority": partial(units.whole, least=1 - 2**31),
+    "attempts": units.whole,
+    "backoff": lambda name, value: value if callable(value) else units.seconds(name, value),
+    "timeout": units.positive_seconds,
+    "replay": units.flag,
+    "keep_for": units.seconds,
+    "keep_count": partial(units.whole, least=0),
+    "detached": units.flag,
+    "delay": units.seconds,
+    "at": units.moment,
+    "tag": units.label,
+    "unique": _unique,
+    "unique_for": units.positive_seconds,
+    "debounce": units.positive_seconds,
+    "concurrency": units.whole,
+    "rate": units.rate,
+    "per": units.label,
+    "after": _labels,
+    "executor": partial(units.choice, choices=("process",)),
+    "headers": lambda name, value: tuple(header.lower() for header in _labels(name, value)),
+}

@@ -1,0 +1,106 @@
+"""A task that a router calls as its endpoint: it answers 202, and the handler runs as a job."""
+
+import inspect
+import secrets
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, Self
+from urllib.parse import quote
+
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from bgtasks.engine.calls import digest
+from bgtasks.engine.job import schedule
+from bgtasks.engine.outbox import current_outbox
+from bgtasks.records import State
+from bgtasks.tasks.definition import Definition
+from bgtasks.tasks.options import Options
+from bgtasks.tasks.request_snapshot import RequestSnapshot
+from bgtasks.web import inspection
+from bgtasks.web.exchange import Exchange
+
+CONNECTION = "bgtasks_connection"
+_RESPONSE = "bgtasks_response"
+
+
+def signature_for_routers(task: Definition) -> inspect.Signature:
+    """The task's parameters without the injected ones, and two more that only FastAPI fills.
+
+    Their arrival is what tells a route's call from any other, even through other decorators.
+    """
+    own = list(task.parameters.signature.parameters.values())
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in ((CONNECTION, HTTPConnection), (_RESPONSE, Response))
+    ]
+    parameters = sorted(own + added, key=lambda parameter: parameter.kind)
+    return inspect.Signature(parameters, return_annotation=inspection.Accepted)
+
+
+def route_call(
+    task: Definition, options: Options, args: Sequence[Any], kwargs: dict[str, Any]
+) -> "Acceptance | None":
+    """The response, if a router made this call. FastAPI's two extra arguments are taken out."""
+    connection, prepared = kwargs.pop(CONNECTION, None), kwargs.pop(_RESPONSE, None)
+    if connection is None:
+        connection = args[0]
+    scope = connection.scope
+    if scope["type"] != "http" or inspection.task_behind(scope.get("endpoint")) is not task:
+        return None
+    if prepared is not None:
+        inspection.refuse_credentials(task, scope["route"], connection, kwargs)
+        return Acceptance(task, options, scope["route"], kwargs, prepared.raw_headers)
+    if len(args) != 1 or hasattr(scope.get("route"), "dependant"):
+        return None
+    name = task.parameters.expect_request()
+    return Acceptance(task, options, None, {name: connection, **kwargs}, [])
+
+
+class Acceptance(Response):
+    """Makes the job when it is sent, which is the first chance to await the request's body."""
+
+    def __init__(
+        self,
+        task: Definition,
+        options: Options,
+        route: Any,
+        arguments: Mapping[str, Any],
+        headers: list[tuple[bytes, bytes]],
+    ) -> None:
+        self.status_code = 202
+        self.background = None
+        self.raw_headers = list(headers)
+        self._task = task
+        self._options = options
+        self._route = inspection.prepare(task, route)
+        self._arguments = dict(arguments)
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """Whoever calls an `async def` endpoint awaits what it returns."""
+        yield from ()
+        return self
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        task, arguments, outbox = self._task, self._arguments, current_outbox.get()
+        if not (outbox and isinstance(exchange := outbox.outermost, Exchange)):
+            raise RuntimeError(
+                f"The route {task.name} needs `app.add_middleware(BackgroundMiddleware)`."
+            )
+        if (name := task.parameters.request_name) and isinstance(arguments.get(name), Request):
+            arguments[name] = await RequestSnapshot.take(
+                arguments[name], self._options.headers, exchange.engine.settings.max_payload
+            )
+        token = secrets.token_urlsafe(16)
+        job = schedule(
+            task, self._options, (), arguments, {"route": self._route}, digest(token.encode())
+        )
+        url = quote(f"{exchange.root_path.rstrip('/')}{exchange.prefix}/jobs/{job.id}/{token}")
+        response = JSONResponse(
+            {"id": job.id, "state": State.QUEUED, "status_url": url},
+            self.status_code,
+            {"Location": url},
+            background=self.background,
+        )
+        response.raw_headers += self.raw_headers
+        await response(scope, receive, send)

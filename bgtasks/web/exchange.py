@@ -1,0 +1,124 @@
+"""One request's outbox, whose jobs share the fate of its response."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse
+from starlette.types import Message, Send
+
+from bgtasks.engine import verdicts
+from bgtasks.engine.engine import Engine
+from bgtasks.engine.log import logger
+from bgtasks.engine.outbox import Outbox, drop
+from bgtasks.errors import PayloadTooLarge, StoreUnavailable
+
+if TYPE_CHECKING:
+    from bgtasks.engine.job import Call
+
+_RETRY_AFTER = "5"
+
+
+class Exchange(Outbox):
+    answered = False
+    """Whether we answered in the app's place, so that nothing more of its response may pass."""
+    _send_error: BaseException | None = None
+
+    def __init__(self, engine: Engine, send: Send, root_path: str, prefix: str) -> None:
+        super().__init__(engine)
+        self._send = send
+        self.root_path = root_path
+        self.prefix = prefix
+
+    async def send(self, message: Message) -> None:
+        if self.is_open and message["type"] == "http.response.start":
+            calls = self.close()
+            if calls or self.detached or self.refusal:
+                await self._before_response(calls, message["status"])
+        if not self.answered:
+            try:
+                await self._send(message)
+            except OSError as error:  # How a server may report a disconnect.
+                self._send_error = error
+                raise
+
+    def returned(self) -> None:
+        if self.is_open:
+            self.drop("the app sent no response")
+        for call in self.take_held():
+            assert call.write is not None
+            self.engine.writer.release(call.write, (call.job.id,))
+
+    async def raised(self, error: BaseException) -> bool:
+        """Settle the jobs of an app that raised, and say whether the error is dealt with."""
+        if self.is_open:
+            self.drop(f"their request raised {type(error).__name__}")
+            if refusal := next(filter(_is_refusal, _leaves(error)), None):
+                await self._refuse(refusal)
+        elif all(map(self._is_interruption, _leaves(error))):
+            self.returned()
+        elif (held := self.take_held()) and (write := held[0].write):
+            write.then(lambda: verdicts.bury(self.engine, held, error))
+        return self.answered and all(map(_is_refusal, _leaves(error)))
+
+    async def _before_response(self, calls: list["Call"], status: int) -> None:
+        if status >= 400 and calls:
+            drop(calls, f"their request was answered with status {status}")
+        try:
+            # Detached jobs go first, so that the held ones are stored only if all is well.
+            for write in self.detached:
+                await write.stored(withdraw=False)
+            if status < 400 and calls:
+                write = self.engine.send(calls, held=True)
+                self.held = {call.job.id: call for call in calls}
+                await write.stored()
+        except StoreUnavailable as error:
+            if status < 400:
+                self.take_held()
+                await self._refuse(error)
+                # The app must not go on to commit what the client was told had failed.
+                raise
+        except asyncio.CancelledError:
+            if status < 400 and calls and not calls[0].write:
+                drop(calls, "their request was cancelled")
+            raise
+        if status == 500 and self.refusal:
+            await self._refuse(self.refusal)
+
+    async def _refuse(self, error: BaseException) -> None:
+        self.answered = True
+        if isinstance(error, PayloadTooLarge):
+            response = JSONResponse({"detail": "This request is too large to keep as a job."}, 413)
+        else:
+            detail = "This request's jobs could not be stored. Try again shortly."
+            response = JSONResponse({"detail": detail}, 503, {"Retry-After": _RETRY_AFTER})
+        # An outage is reported once by the writer, not by each request that meets it.
+        if not self.engine.writer.fault:
+            logger.warning("Answered a request with %d: %s", response.status_code, error)
+        await self._send(
+            {
+                "type": "http.response.start",
+                "status": response.status_code,
+                "headers": response.raw_headers,
+            }
+        )
+        await self._send({"type": "http.response.body", "body": response.body})
+
+    def _is_interruption(self, error: BaseException) -> bool:
+        return error is self._send_error or isinstance(
+            error, asyncio.CancelledError | ClientDisconnect | GeneratorExit
+        )
+
+
+def _is_refusal(error: BaseException) -> bool:
+    # Starlette wraps an error that one of the app's handlers matches after the response began.
+    refusals = PayloadTooLarge | StoreUnavailable
+    return isinstance(error, refusals) or (
+        type(error) is RuntimeError and isinstance(error.__cause__, refusals)
+    )
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
