@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from bgtasks.tasks.definition import registry
 from tests.support.servers import MissingProgram, PostgresServer, RedisServer
 
 
@@ -62,3 +63,9 @@ def _forbid_skipping_in_ci(report):
         report.outcome = "failed"
         report.longrepr = f"No test may be skipped in CI. {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def own_tasks(monkeypatch):
+    """Forget the tasks that a test defines, so that its limits and schedules reach no other."""
+    monkeypatch.setattr(registry, "by_name", registry.by_name)
