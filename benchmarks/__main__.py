@@ -1,0 +1,220 @@
+"""`python -m benchmarks [section ...] [--stores ...] [--rounds N]`"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks import over_http, trial
+from benchmarks.features import JOBS
+from benchmarks.million import MILLION
+from benchmarks.report import Report
+from tests.support.servers import PostgresServer, RedisServer, find_program
+
+PEERS = {"sqlite": "huey", "redis": "bullmq", "postgres": "pgqueuer"}
+
+
+@contextmanager
+def fresh(store):
+    """An empty store on a server of its own, so that no trial pays for another's clean-up."""
+    if store == "sqlite":
+        with tempfile.TemporaryDirectory() as folder:
+            yield f"sqlite:///{folder}/jobs.db"
+    else:
+        with RedisServer() if store == "redis" else PostgresServer() as server:
+            yield server.fresh_url()
+
+
+def library(store, function, *arguments, env=None):
+    def run():
+        with fresh(store) as url:
+            return trial.run(function, url, *arguments, env=env)
+
+    return run
+
+
+def served(store, runner, path="/job", **how):
+    def run():
+        with fresh(store) as url:
+            return over_http.jobs_run(url, runner, path, **how)
+
+    return run
+
+
+def http(report, stores):
+    trials = {"BackgroundTasks": served("sqlite", "starlette")}
+    for store in stores:
+        trials[f"bgtasks on {store}"] = served(store, "bgtasks")
+        trials[f"{PEERS[store]} on {store}"] = served(store, PEERS[store])
+    trials["fastapi-taskflow on sqlite"] = served("sqlite", "taskflow")
+    report.compare("HTTP, jobs accepted and run a second", trials)
+
+
+def overhead(report, stores):
+    with ExitStack() as stack:
+        url = stack.enter_context(fresh("sqlite"))
+        bare = stack.enter_context(over_http.serving(url, "starlette"))
+        ours = stack.enter_context(over_http.serving(url, "bgtasks"))
+        report.compare(
+            "HTTP with no job, requests a second",
+            {
+                "no middleware": lambda: bare.requests_a_second("/nothing", 1),
+                "bgtasks": lambda: ours.requests_a_second("/nothing", 1),
+            },
+            rounds=report.rounds * 5,
+        )
+
+
+def peers(report, stores):
+    def side_by_side(function, *arguments, stores):
+        return {
+            f"{name} on {store}": library(store, f"library.{function}", name, *arguments)
+            for store in stores
+            for name in (PEERS[store], "bgtasks")
+            if (name, function) != ("huey", "bulk")  # It has no such call.
+        }
+
+    for store in stores:
+        for title, *measure in (
+            ("One caller", "enqueue", 1),
+            ("64 callers", "enqueue", 64),
+            ("Drain", "drain"),
+        ):
+            report.compare(
+                f"{title} on {store}, jobs a second", side_by_side(*measure, stores=[store])
+            )
+    report.compare("Batches of 1,000, jobs a second", side_by_side("bulk", stores=stores[::-1]))
+    report.compare("Call to start when idle, p50 in ms", side_by_side("latency", stores=stores))
+
+
+def features(report, stores):
+    kinds = {
+        "plain jobs": "plain",
+        "beside limits, keys, edges and schedules": "beside features",
+        "100,000 others behind one key": "behind a key",
+        "100,000 others in a paused queue": "in a paused queue",
+        "100,000 others in the future": "in the future",
+        "10,000 distinct limit keys": "keys",
+        "unique jobs": "unique",
+        "100 queues": "queues",
+        "def tasks": "def",
+        "one step each": "steps",
+        "each fails once": "retries",
+    }
+    for store in stores:
+        trials = {name: library(store, "features.drain", kind) for name, kind in kinds.items()}
+        report.compare(f"Drain on {store} by kind, jobs a second", trials)
+
+
+def idle(report, stores):
+    for title, function in (
+        ("Idle with 1,000 schedules, % of a core", "features.idle_share"),
+        ("Call to start in another process, p99 in ms", "features.wake_up"),
+    ):
+        report.compare(title, {store: library(store, function) for store in stores}, rounds=1)
+
+
+def wide(report, stores):
+    report.compare(
+        "Model arguments on sqlite, jobs called and run a second",
+        {
+            f"{size:,} bytes": library("sqlite", "features.round_trip", size)
+            for size in (100, 10_000, 10**6)
+        },
+    )
+    report.compare(
+        "HTTP with def routes and def tasks, jobs a second",
+        {name: served("sqlite", name, "/def") for name in ("starlette", "bgtasks")},
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        shim, source = Path(folder, "slow_disk.so"), Path(__file__).with_name("slow_disk.c")
+        subprocess.run(
+            [find_program("cc", "gcc"), "-shared", "-fPIC", "-o", shim, source], check=True
+        )
+        slow = {**os.environ, "LD_PRELOAD": str(shim)}
+        report.compare(
+            "HTTP on sqlite by set-up, jobs a second",
+            {
+                "a job from a handler": served("sqlite", "bgtasks"),
+                "a background route": served("sqlite", "bgtasks", "/route"),
+                "four worker processes": served("sqlite", "bgtasks", workers=4),
+                "a 5 ms sync": served("sqlite", "bgtasks", env=slow),
+                "a 5 ms sync, huey": served("sqlite", "huey", env=slow),
+            },
+        )
+    report.compare(
+        "Start-up, ms",
+        {
+            "import fastapi": lambda: _milliseconds("-c", "import fastapi"),
+            "import fastapi, bgtasks": lambda: _milliseconds("-c", "import fastapi, bgtasks"),
+            "import bgtasks": lambda: _milliseconds("-c", "import bgtasks"),
+            "bgtasks --help": lambda: _milliseconds("-m", "bgtasks", "--help"),
+        },
+    )
+
+
+def _milliseconds(*arguments):
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return (time.perf_counter() - began) * 1000
+
+
+def million(report, stores):
+    for store in stores:
+        with fresh(store) as url:
+            _million(report, store, url)
+
+
+def _million(report, store, url):
+    def work(*, add):
+        runs = []
+        for _ in range(report.rounds):
+            if add:
+                trial.run("million.add", url, JOBS)
+            runs.append(trial.run("million.work", url))
+        return runs
+
+    runs, pages = {"otherwise empty": work(add=True)}, {}
+    trial.run("million.add", url, MILLION + JOBS * report.rounds)
+    pages["queued"] = trial.run("million.pages", url)
+    runs["a million queued"] = work(add=False)
+    with over_http.serving(url, "bgtasks", env={**os.environ, "BENCH_KEEP_ALL": "1"}) as app:
+        draining = [app.load("/nothing", 2, connections=1)["p99"] for _ in range(report.rounds)]
+    trial.run("million.finish", url)
+    with over_http.serving(url, "bgtasks", env={**os.environ, "BENCH_KEEP_ALL": "1"}) as app:
+        resting = [app.load("/nothing", 2, connections=1)["p99"] for _ in range(report.rounds)]
+    pages["finished"] = trial.run("million.pages", url)
+    runs["a million finished"] = work(add=True)
+    for column, title in enumerate(("Drain, jobs a second", "Memory, MB")):
+        report.show(
+            f"{title}, on {store}", {name: [run[column] for run in runs[name]] for name in runs}
+        )
+    report.show(
+        f"Reads on {store}, ms",
+        {
+            f"{read}, a million {state}": [pages[state][column]]
+            for column, read in enumerate(("health", "slowest page"))
+            for state in pages
+        },
+    )
+    report.show(
+        f"Other routes on {store}, p99 in ms", {"idle": resting, "a million draining": draining}
+    )
+
+
+SECTIONS = {one.__name__: one for one in (http, overhead, peers, features, idle, wide, million)}
+
+parser = argparse.ArgumentParser()
+parser.add_argument("sections", nargs="*", help=f"some of {', '.join(SECTIONS)}; by default all")
+parser.add_argument("--stores", nargs="+", choices=PEERS, default=list(PEERS))
+parser.add_argument("--rounds", type=int, default=3)
+options = parser.parse_args()
+if unknown := set(options.sections) - SECTIONS.keys():
+    parser.error(f"no section {unknown.pop()!r}; choose from {', '.join(SECTIONS)}")
+report = Report(options.rounds)
+for section in options.sections or SECTIONS:
+    SECTIONS[section](report, options.stores)

@@ -1,0 +1,7 @@
+/* Preloaded into a trial, this makes every sync take 5 ms longer, as on a slow disk. */
+#define _GNU_SOURCE
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int fsync(int file) { usleep(5000); return syscall(SYS_fsync, file); }
+int fdatasync(int file) { usleep(5000); return syscall(SYS_fdatasync, file); }
