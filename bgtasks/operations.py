@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from pydantic_core import from_json, to_json
 
@@ -17,7 +17,7 @@ from bgtasks import selection
 from bgtasks.engine import calls
 from bgtasks.engine.infos import as_datetime, job_info
 from bgtasks.engine.job import Call, Job
-from bgtasks.errors import Conflict, NotFound, did_you_mean
+from bgtasks.errors import Conflict, did_you_mean
 from bgtasks.records import JobInfo, ScheduleInfo, State
 from bgtasks.selection import Action, Filters
 from bgtasks.stores.rows import Filter, JobRow
@@ -211,7 +211,7 @@ class Operations:
         task: str,
         arguments: object,
         *,
-        unique: str | Literal[True] | None = None,
+        unique: str | bool | None = None,
         unique_for: units.Duration | None = None,
         delay: units.Duration | None = None,
         idempotency_key: str | None = None,

@@ -5,10 +5,13 @@ tallies have the kinds `outcome` (detail: the outcome), and `wait` and `run` (de
 bound of a bucket, or `sum`). A minute's tallies are named by the outcome alone.
 """
 
-from bisect import bisect_left
+import asyncio
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from bgtasks.errors import StoreUnavailable
 from bgtasks.stores.rows import Outcome, Status, Tally
 
 if TYPE_CHECKING:
@@ -24,6 +27,10 @@ _OUTCOMES = {
     Status.CANCELLED: "cancelled",
     Status.SCHEDULED: "requeued",
 }
+OUTCOMES = (*_OUTCOMES.values(), "retried")
+
+Totals = dict[str, dict[tuple[str, str], dict[str, float]]]
+"""All-time amounts by kind, then by queue and task, then by detail."""
 
 
 class Tallies:
@@ -31,6 +38,7 @@ class Tallies:
         self._engine = engine
         self._attempts: dict[tuple[str, str, str], list[float]] = {}
         """By queue, task and outcome: each attempt's wait and run time in turn."""
+        self._flushing = asyncio.Lock()
 
     def count(self, attempt: "Attempt", outcome: Outcome) -> None:
         job, started_at = attempt.job, attempt.started_at
@@ -40,9 +48,27 @@ class Tallies:
             times = self._attempts[key] = []
         times += started_at - job.run_at, self._engine.clock.now() - started_at
 
+    async def totals(self) -> Totals:
+        totals: Totals = {}
+        for _, name, amount in await self.minutes(0, 0):
+            kind, queue, task, detail = name.split("\t")
+            totals.setdefault(kind, {}).setdefault((queue, task), {})[detail] = amount
+        return totals
+
+    async def minutes(self, first: int, last: int) -> list[Tally]:
+        """The store's tallies for these periods, with all that this process has counted."""
+        with suppress(StoreUnavailable):  # A store that refuses writes may still be read.
+            await self.flush()
+        return await self._engine.store.tallies(first, last)
+
     async def flush(self) -> None:
-        if not self._attempts:
-            return
+        """A flush that fails is not sent again, because it may have been applied."""
+        # The lock makes a reader wait for a flush that is already on its way.
+        async with self._flushing:
+            if self._attempts:
+                await self._send()
+
+    async def _send(self) -> None:
         attempts, self._attempts = self._attempts, {}
         minute = int(self._engine.clock.now() // 60 * 60)
         amounts: dict[tuple[int, str], float] = defaultdict(float)
@@ -54,7 +80,7 @@ class Tallies:
                 amounts[0, name + "sum"] += sum(seconds[bisect_left(seconds, 0) :])
                 below = 0
                 for bound in BOUNDS:
-                    if within := bisect_left(seconds, bound) - below:
+                    if within := bisect_right(seconds, bound) - below:
                         amounts[0, name + str(bound)] += within
                         below += within
         await self._engine.store.add_tallies(

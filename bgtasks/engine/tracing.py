@@ -1,8 +1,13 @@
 """OpenTelemetry: a span for each attempt, in the trace of whoever made the job."""
 
 import sys
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from bgtasks.engine.outbox import current_outbox
+from bgtasks.engine.verdicts import Stop
+from bgtasks.errors import Retry
 
 if TYPE_CHECKING:
     from bgtasks.engine.current import CurrentJob
@@ -10,10 +15,11 @@ if TYPE_CHECKING:
 
 class Tracing:
     def __init__(self) -> None:
-        from opentelemetry import propagate, trace
+        from opentelemetry import context, propagate, trace
 
+        self._context = context
         self._propagate = propagate
-        self._kind = trace.SpanKind.CONSUMER
+        self._trace = trace
         self._tracer = trace.get_tracer("bgtasks")
 
     @classmethod
@@ -30,12 +36,17 @@ class Tracing:
         self._propagate.inject(carrier)
         return carrier
 
-    def span(self, job: "CurrentJob") -> AbstractContextManager[Any]:
-        return self._tracer.start_as_current_span(
+    @contextmanager
+    def span(self, job: "CurrentJob") -> Iterator[None]:
+        outbox = current_outbox.get()
+        assert outbox and outbox.attempt, "Wrappers run inside their attempt."
+        attempt, trace = outbox.attempt, self._trace
+        # This brings the baggage too. The attempt's context ends with it, so nothing is detached.
+        self._context.attach(self._propagate.extract(attempt.envelope.get("trace", {})))
+        with self._tracer.start_as_current_span(
             f"process {job.task}",
-            self._propagate.extract(job._attempt.envelope.get("trace", {})),
-            self._kind,
-            {
+            kind=trace.SpanKind.CONSUMER,
+            attributes={
                 "messaging.system": "bgtasks",
                 "messaging.operation.type": "process",
                 "messaging.destination.name": job.queue,
@@ -43,4 +54,19 @@ class Tracing:
                 "bgtasks.task": job.task,
                 "bgtasks.attempt": job.attempt,
             },
-        )
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield
+            except BaseException as error:
+                # Asking to run later is no failure, and neither is a shutdown or a cancellation.
+                if not (attempt.stopped or isinstance(error, Retry)):
+                    span.record_exception(error)
+                    span.set_attribute("error.type", type(error).__qualname__)
+                    span.set_status(trace.StatusCode.ERROR, type(error).__qualname__)
+                raise
+            finally:
+                if attempt.stopped is Stop.TIMEOUT:
+                    span.set_attribute("error.type", "TimeoutError")
+                    span.set_status(trace.StatusCode.ERROR, "TimeoutError")

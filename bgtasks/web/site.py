@@ -4,6 +4,7 @@ import hmac
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -23,6 +24,10 @@ _NO_STORE = {"Cache-Control": "no-store"}
 class Site:
     def __init__(self, prefix: str, admin_token: str | None, authorize: Authorize | None) -> None:
         self._prefix = prefix
+        if not isinstance(admin_token, str | None):
+            raise TypeError(f"admin_token must be a string, not {type(admin_token).__name__}.")
+        if not (authorize is None or callable(authorize)):
+            raise TypeError("authorize must be a function that takes the request.")
         self._admin_token = (admin_token or os.environ.get("BGTASKS_ADMIN_TOKEN", "")).strip()
         self._authorize = authorize
 
@@ -58,7 +63,17 @@ class Site:
                 return JSONResponse(health, 503 if health["status"] == "down" else 200, _NO_STORE)
             case (("GET" | "HEAD"), ["jobs", id, token]):
                 return await _status(supervisor, id, token)
-        return _not_found()
+            case (("GET" | "HEAD"), ["jobs", _, _, *_]):
+                return _not_found()  # A mangled status URL, whose client has no use for a login.
+        if not (self._admin_token or self._authorize):
+            return _not_found()
+        # Imported late, so that an app without the admin site never loads jinja2.
+        from bgtasks.web.admin.access import Access
+        from bgtasks.web.admin.app import respond
+
+        base = quote(request.scope.get("root_path", "").rstrip("/") + self._prefix)
+        access = Access(self._admin_token, self._authorize)
+        return await respond(access, supervisor, request, base, path)
 
 
 async def _status(supervisor: Supervisor, id: str, token: str) -> Response:

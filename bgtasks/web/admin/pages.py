@@ -1,0 +1,121 @@
+"""The dashboard's pages, and the forms on them."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from bgtasks.errors import Conflict, NotFound
+from bgtasks.selection import Action, read_state
+from bgtasks.tasks import units
+from bgtasks.web.admin import render
+from bgtasks.web.admin.chart import SPANS, chart
+from bgtasks.web.admin.routing import ACTION, FILTERS, TAGS_COUNTED, Routes, Visit
+from bgtasks.web.admin.wording import counted
+
+routes = Routes()
+
+_DONE: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
+_SCHEDULES_A_PAGE = 100
+
+
+@routes.add("GET", "/")
+async def overview(visit: Visit) -> Response:
+    supervisor = visit.operations.supervisor
+    span = units.choice("span", visit.request.query_params.get("span", "hour"), tuple(SPANS))
+    return await _page(
+        visit,
+        "overview",
+        span=span,
+        chart=await chart(supervisor.engine, span),
+        health=await supervisor.health(),
+        dead=(await visit.operations.jobs(state="dead", limit=5)).jobs,
+    )
+
+
+@routes.add("GET", "/jobs")
+async def jobs(visit: Visit) -> Response:
+    filters, before = _filters(visit), visit.request.query_params.get("before") or None
+    page = await visit.operations.jobs(before=before, **filters)
+    return await _page(visit, "jobs", page=page, filters=filters, before=before)
+
+
+@routes.add("GET", f"/jobs/{ACTION}")
+async def confirm(visit: Visit, action: Action) -> Response:
+    filters = _filters(visit)
+    count = await visit.operations.count(action, at_most=TAGS_COUNTED, **filters)
+    or_more = "tag" in filters and count >= TAGS_COUNTED
+    return await _page(
+        visit, "confirm", action=action, filters=filters, count=count, or_more=or_more
+    )
+
+
+@routes.add("POST", f"/jobs/{ACTION}")
+async def apply_to_matching(visit: Visit, action: Action) -> Response:
+    changed = await visit.operations.apply(action, **_filters(visit))
+    back = f"/jobs?{visit.request.query_params}"
+    return render.redirect(visit, back, f"{_DONE[action]} {counted(changed, 'job')}.")
+
+
+@routes.add("POST", f"/selected/{ACTION}")
+async def apply_to_selected(visit: Visit, action: Action) -> Response:
+    form = await visit.form()
+    ids, refusals = form.getlist("id"), []
+    for id in ids:
+        try:
+            await visit.operations.apply_to(action, id)
+        except (Conflict, NotFound) as error:
+            refusals.append(str(error))
+    notice = f"{_DONE[action]} {counted(len(ids) - len(refusals), 'job')}."
+    if refusals:
+        notice += f" Left {len(refusals)} unchanged. {refusals[0]}"
+    return render.redirect(visit, form.get("back"), notice if ids else "Select some jobs first.")
+
+
+@routes.add("GET", "/jobs/([^/]+)")
+async def job(visit: Visit, id: str) -> Response:
+    detail = await visit.operations.job(id)
+    return await _page(visit, "job", job=detail.info, steps=list(detail.steps.items()))
+
+
+@routes.add("POST", "/queues/(pause|resume)")
+async def pause_queue(visit: Visit, verb: str) -> Response:
+    queue = (await visit.form()).get("queue", "")
+    await visit.operations.set_paused(queue, verb == "pause")
+    return render.redirect(visit, "/", f"{verb.title()}d the queue {queue}.")
+
+
+@routes.add("GET", "/schedules")
+async def schedules(visit: Visit) -> Response:
+    after = visit.request.query_params.get("after", "")
+    rest = [one for one in await visit.operations.schedules() if one.id > after]
+    shown = sorted(rest, key=lambda one: one.id)[:_SCHEDULES_A_PAGE]
+    return await _page(visit, "schedules", schedules=shown, more=len(rest) > len(shown))
+
+
+@routes.add("POST", "/schedules/(trigger|pause|resume)")
+async def change_schedule(visit: Visit, verb: str) -> Response:
+    form = await visit.form()
+    id = form.get("id", "")
+    if verb == "trigger":
+        job_id = await visit.operations.trigger_schedule(id)
+        return render.redirect(visit, f"/jobs/{job_id}", f"Made an extra run of {id}.")
+    await visit.operations.set_schedule_paused(id, verb == "pause")
+    return render.redirect(visit, form.get("back"), f"{verb.title()}d the schedule {id}.")
+
+
+@routes.add("GET", "/workers")
+async def workers(visit: Visit) -> Response:
+    return await _page(visit, "workers")
+
+
+async def _page(visit: Visit, name: str, **values: Any) -> Response:
+    return render.page(visit, name, overview=await visit.operations.overview(), **values)
+
+
+def _filters(visit: Visit) -> dict[str, Any]:
+    """A form sends its empty fields too."""
+    query = visit.request.query_params
+    filters: dict[str, Any] = {
+        name: value for name in FILTERS if (value := query.get(name, "").strip())
+    }
+    return filters | ({"state": read_state(filters["state"])} if "state" in filters else {})

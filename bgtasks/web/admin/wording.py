@@ -1,0 +1,53 @@
+"""Values as short text for people."""
+
+import json
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+_LONGEST_VALUE = 4000
+
+
+def clip(text: str, limit: int) -> str:
+    """Long text loses its middle, because a traceback says most at its two ends."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} … {len(text) - 2 * half:,} characters left out … {text[-half:]}"
+
+
+def pretty(value: object) -> str:
+    """Indented JSON, of which no more is made than is shown."""
+    text = ""
+    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
+        text += piece
+        if len(text) > _LONGEST_VALUE:
+            return f"{text[:_LONGEST_VALUE]}\n… cut short. The JSON link has all of it."
+    return text
+
+
+def duration(seconds: float) -> str:
+    """To the two largest units, as in "2 h 5 min"."""
+    if seconds < 1:
+        return f"{max(seconds, 0) * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{round(seconds, 1):g} s"
+    parts, rest = [], int(seconds)
+    for unit, length in _UNITS:
+        amount, rest = divmod(rest, length)
+        if amount or parts:
+            parts.append(f"{amount} {unit}" if amount else "")
+    return " ".join(parts[:2]).strip()
+
+
+def relative(seconds_ahead: float) -> str:
+    for unit, length in _UNITS:
+        if amount := int(abs(seconds_ahead) // length):
+            return f"in {amount} {unit}" if seconds_ahead > 0 else f"{amount} {unit} ago"
+    return "now"
+
+
+def number(amount: float) -> str:
+    return f"{amount:,.0f}" if amount == int(amount) else f"{amount:,.2f}"
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
