@@ -1,0 +1,57 @@
+"""The `bgtasks` command."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from bgtasks.cli import control, dashboard, enqueue, migrate, reading, worker
+from bgtasks.cli.output import CommandError, describe, note
+from bgtasks.errors import Conflict, NotFound, StoreError
+
+_EXPLAINED = (CommandError, Conflict, NotFound, StoreError, TypeError, ValueError, OSError)
+
+cli = typer.Typer(
+    help="Run, trigger and look after an app's background jobs.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    worker.worker,
+    enqueue.enqueue,
+    reading.status,
+    reading.jobs,
+    reading.show,
+    control.retry,
+    control.cancel,
+    control.delete,
+    control.pause,
+    control.resume,
+    control.schedules,
+    dashboard.dashboard,
+    migrate.migrate,
+):
+    cli.command()(command)
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and give its exit code."""
+    arguments = enqueue.spell_out_unique(arguments) or ["--help"]
+    try:
+        # Left to itself, typer would quote a misplaced URL with its password.
+        return cli(arguments, prog_name="bgtasks", standalone_mode=False) or 0
+    except typer.Abort:
+        return 130
+    except typer.TyperException as error:
+        note(f"Error: {error.format_message()} See --help.")
+        return error.exit_code
+    except Exception as error:
+        note(f"Error: {error if isinstance(error, _EXPLAINED) else describe(error)}")
+        return 1

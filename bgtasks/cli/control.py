@@ -1,0 +1,190 @@
+"""The commands that change jobs, queues and schedules."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Abort, Argument, Exit, Option, confirm
+
+from bgtasks.cli import options
+from bgtasks.cli.output import CommandError, note, progress_bar, say, say_json, say_table
+from bgtasks.cli.session import operate
+from bgtasks.errors import Conflict, NotFound
+from bgtasks.operations import Operations
+from bgtasks.records import ScheduleInfo
+from bgtasks.selection import Action, Filters
+from bgtasks.tasks import units
+
+Ids = Annotated[list[str] | None, Argument(metavar="[ID]...", help="Jobs; or give filters.")]
+QueueName = Annotated[str, Argument(metavar="[QUEUE]")]
+
+_WORDS: dict[Action, tuple[str, str]] = {
+    "retry": ("Retrying", "Retried"),
+    "cancel": ("Cancelling", "Cancelled"),
+    "delete": ("Deleting", "Deleted"),
+}
+
+
+def retry(
+    ids: Ids = None,
+    app: options.App = None,
+    url: options.Url = None,
+    state: options.State = None,
+    task: options.Task = None,
+    queue: options.Queue = None,
+    tag: options.Tag = None,
+    json: options.Json = False,
+) -> None:
+    """Queue dead jobs again; or cancelled ones, by id or with --state cancelled."""
+    filters = Filters(state=state, task=task, queue=queue, tag=tag)
+    _change("retry", ids, filters, app, url, json=json)
+
+
+def cancel(
+    ids: Ids = None,
+    app: options.App = None,
+    url: options.Url = None,
+    state: options.State = None,
+    task: options.Task = None,
+    queue: options.Queue = None,
+    tag: options.Tag = None,
+    json: options.Json = False,
+) -> None:
+    """Cancel unfinished jobs, running ones too."""
+    filters = Filters(state=state, task=task, queue=queue, tag=tag)
+    _change("cancel", ids, filters, app, url, json=json)
+
+
+def delete(
+    ids: Ids = None,
+    app: options.App = None,
+    url: options.Url = None,
+    state: options.State = None,
+    task: options.Task = None,
+    queue: options.Queue = None,
+    tag: options.Tag = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Delete by filters without asking.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Delete jobs that are not running, for good."""
+    filters = Filters(state=state, task=task, queue=queue, tag=tag)
+    _change("delete", ids, filters, app, url, json=json, ask=not yes)
+
+
+def _change(
+    action: Action,
+    ids: Sequence[str] | None,
+    filters: Filters,
+    app: str | None,
+    url: str | None,
+    *,
+    json: bool,
+    ask: bool = False,
+) -> None:
+    if bool(ids) == any(value is not None for value in filters.values()):
+        raise CommandError(
+            f"Say which jobs to {action}: either by their ids, or with --state, --task, --queue "
+            "or --tag."
+        )
+    if ids:
+        ids = list(dict.fromkeys(id.strip().lower() for id in ids))
+        changed = operate(app, url, lambda operations: _by_id(operations, action, ids))
+    else:
+        if ask:
+            # Between two sessions, so that an unanswered question holds nothing open.
+            _confirm(operate(app, url, lambda operations: operations.count(action, **filters)))
+        changed = operate(app, url, lambda operations: _by_filter(operations, action, filters))
+    if json:
+        say_json({"changed": changed})
+    else:
+        say(f"{_WORDS[action][1]} {changed:,} job(s).")
+    if ids and changed < len(ids):
+        raise Exit(1)
+
+
+def _confirm(count: int) -> None:
+    try:
+        if not count or confirm(f"Delete {count:,} job(s) for good?", err=True):
+            return
+    except Abort:
+        note("")
+    raise CommandError("Nothing was deleted. To delete without being asked, add --yes.")
+
+
+async def _by_id(operations: Operations, action: Action, ids: Sequence[str]) -> int:
+    changed = 0
+    for id in ids:
+        try:
+            await operations.apply_to(action, id)
+            changed += 1
+        except (Conflict, NotFound) as error:
+            note(f"Error: {error}")
+    return changed
+
+
+async def _by_filter(operations: Operations, action: Action, filters: Filters) -> int:
+    total, done = await operations.count(action, **filters), 0
+    with progress_bar() as bar:
+
+        def advance(jobs: int) -> None:
+            nonlocal done
+            done += jobs
+            bar(_WORDS[action][0], done, max(done, total))
+
+        return await operations.apply(action, on_progress=advance, **filters)
+
+
+def pause(queue: QueueName = "default", app: options.App = None, url: options.Url = None) -> None:
+    """Stop every process from starting a queue's jobs. Running ones go on."""
+    _set_paused(queue, True, app, url)
+
+
+def resume(queue: QueueName = "default", app: options.App = None, url: options.Url = None) -> None:
+    """Let a paused queue's jobs start again."""
+    _set_paused(queue, False, app, url)
+
+
+def _set_paused(queue: str, paused: bool, app: str | None, url: str | None) -> None:
+    if warning := operate(app, url, lambda operations: operations.set_paused(queue, paused)):
+        note(f"Warning: {warning}")
+    say(f"{'Paused' if paused else 'Resumed'} the queue {queue.strip()}.")
+
+
+def schedules(
+    action: Annotated[
+        str, Argument(metavar="[ACTION]", help="list, trigger, pause, resume or remove.")
+    ] = "list",
+    id: Annotated[str | None, Argument(metavar="[ID]", help="The schedule to act on.")] = None,
+    app: options.App = None,
+    url: options.Url = None,
+    json: options.Json = False,
+) -> None:
+    """List schedules; or trigger, pause, resume or remove one."""
+    action = units.choice("The action", action, ("list", "trigger", "pause", "resume", "remove"))
+    if (action == "list") != (id is None):
+        raise CommandError("Write `schedules` to list them, or an action and a schedule's id.")
+    if id is not None:
+        answer = operate(app, url, lambda operations: _act_on(operations, action, id))
+        say_json({"id": answer}) if json else say(answer)
+    elif json:
+        say_json(operate(app, url, Operations.schedules))
+    elif found := operate(app, url, Operations.schedules):
+        say_table(("Id", "Task", "When", "Next run", "Last run"), map(_row, found))
+    else:
+        note("There are no schedules. Those in code are stored when the app or a worker starts.")
+
+
+async def _act_on(operations: Operations, action: str, id: str) -> str:
+    """The id of the job that a trigger made, or else of the schedule."""
+    if action == "trigger":
+        return await operations.trigger_schedule(id)
+    if action != "remove":
+        await operations.set_schedule_paused(id, action == "pause")
+    elif not await operations.supervisor.schedules.remove(id):
+        raise NotFound(f"There is no schedule {id!r}.")
+    return id.strip()
+
+
+def _row(schedule: ScheduleInfo) -> tuple[object, ...]:
+    cron, every = schedule.cron, schedule.every
+    when = f"{cron} {schedule.timezone}" if cron else f"every {every:.10g} s"
+    return schedule.id, schedule.task, when, schedule.next_run or "paused", schedule.last_run
