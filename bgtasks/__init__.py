@@ -14,6 +14,7 @@ from bgtasks.errors import (
     StoreError,
     StoreUnavailable,
 )
+from bgtasks.integrations.logging import JobLogFilter
 from bgtasks.records import JobInfo, State
 from bgtasks.supervisor import Supervisor
 from bgtasks.tasks.inject import inject
@@ -27,6 +28,7 @@ __all__ = [
     "Job",
     "JobFailed",
     "JobInfo",
+    "JobLogFilter",
     "NotFound",
     "PayloadTooLarge",
     "Retry",

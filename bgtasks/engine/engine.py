@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import secrets
-import socket
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
@@ -13,27 +11,29 @@ from typing import Any, TypeVar
 import anyio
 
 from bgtasks.clock import Clock
-from bgtasks.engine import housekeeping, shutdown
+from bgtasks.engine import harness, housekeeping, joining, shutdown
 from bgtasks.engine.changes import Changes
 from bgtasks.engine.depth import Depth
 from bgtasks.engine.dispatcher import Dispatcher
 from bgtasks.engine.job import Call
 from bgtasks.engine.locate import open_engines
-from bgtasks.engine.log import logger
+from bgtasks.engine.loop_thread import run_on
 from bgtasks.engine.scheduler import Scheduler
 from bgtasks.engine.settings import Settings, Wrapper
 from bgtasks.engine.tallies import Tallies
 from bgtasks.engine.threads import Threads
 from bgtasks.engine.tracing import Tracing
-from bgtasks.engine.verdicts import SUSPECT_AFTER
 from bgtasks.engine.watchdog import Watchdog
 from bgtasks.engine.write import Write
 from bgtasks.engine.writer import Writer
+from bgtasks.integrations import django
 from bgtasks.records import State
 from bgtasks.stores.contract import Store
-from bgtasks.stores.rows import Commit, Count, Reply, Step, Worker
+from bgtasks.stores.rows import Commit, Count, NewJob, Reply, Step
 
 T = TypeVar("T")
+
+_TASK_NAME = "bgtasks"
 
 
 class Engine:
@@ -53,18 +53,18 @@ class Engine:
         """Whether a request opened it, so that no lifespan or `with` block will close it."""
         self.tracing: Tracing | None = None
         self.wrappers: list[Wrapper] = []
+        self.harness: harness.Harness | None = None
+        self.next_due: float | None = None
+        """When a waiting job could next start, as of the latest commit."""
+        self._own_parts: tuple[Store, Clock] | None = None
         self._life: asyncio.Task[None] | None = None
 
     async def open(self, *, create: bool = True, on_demand: bool = False) -> None:
         """Open the store and accept calls. No job starts before `serve`."""
-        if self._life and not self._life.done():
-            if self.loop.is_closed():
-                await self._let_go()
-            elif self.on_demand:
-                await self.run(self.close())
-            else:
-                raise RuntimeError("This supervisor is open already. Open it in one place only.")
-        self.on_demand = on_demand
+        former_store, stranded = self.store, await self._end_former_life()
+        self.on_demand, self.harness = on_demand, harness.active
+        if self.harness:
+            self.harness.equip(self)
         self.loop = asyncio.get_running_loop()
         self.writer = Writer(self)
         self.dispatcher = Dispatcher(self)
@@ -76,21 +76,32 @@ class Engine:
         self.watchdog = Watchdog(self)
         self.cores = asyncio.Semaphore(os.cpu_count() or 1)
         self.refresh_wrappers()
-        await self.store.open(create=create)
-        try:
-            await self._join()
-        except BaseException:
-            await self.store.close()
-            raise
+        async with AsyncExitStack() as on_failure:
+            on_failure.callback(self._give_back)
+            await self.store.open(create=create)
+            on_failure.push_async_callback(self.store.close)
+            self.presence = await joining.join(self)
+            on_failure.pop_all()
         self._closing = asyncio.Event()
         # A task of its own lets the supervisor be opened in one task and closed in another.
-        self._life = self.loop.create_task(self._live(), name="bgtasks", context=Context())
+        self._life = self.loop.create_task(self._live(), name=_TASK_NAME, context=Context())
         self.is_open = True
         open_engines.append(self)
+        if stranded and self.store is former_store:
+            self.writer.submit(Write(stranded))
+
+    def borrow(self, store: Store, clock: Clock) -> None:
+        """Use another store and clock from the next opening until the closing."""
+        self._own_parts = self._own_parts or (self.store, self.clock)
+        self.store, self.clock = store, clock
+
+    @property
+    def has_borrowed(self) -> bool:
+        return self._own_parts is not None
 
     async def serve(self) -> None:
         """Start running jobs and schedules, unless the settings say to only enqueue."""
-        if not self.settings.run_jobs:
+        if self.harness or not self.settings.run_jobs:
             return
         self.refresh_wrappers()
         self.scheduler.awake_since = self.clock.now()
@@ -169,6 +180,7 @@ class Engine:
 
     def committed(self, commit: Commit, reply: Reply) -> None:
         self.depth.claimed += len(reply.claimed)
+        self.next_due = reply.next_due
         self.dispatcher.start(reply)
         if self.changes.watched:
             for changed in (commit.outcomes, commit.reports, reply.claimed):
@@ -180,7 +192,10 @@ class Engine:
 
     def refresh_wrappers(self) -> None:
         self.tracing = self.tracing or Tracing.if_configured()
-        self.wrappers = [*([self.tracing.span] if self.tracing else []), *self.settings.wrappers]
+        wrappers: list[Wrapper] = [self.tracing.span] if self.tracing else []
+        if django.is_set_up():
+            wrappers.append(django.own_orm_thread)
+        self.wrappers = wrappers + self.settings.wrappers
 
     async def align_clock(self) -> None:
         asked_at = self.clock.now()
@@ -194,76 +209,66 @@ class Engine:
         self.depth.correct(sum(one.jobs for one in counts if one.status.state in waiting), mark)
         return counts
 
-    async def _join(self) -> None:
-        await self.align_clock()
-        queues = self.settings.queues
-        worker = Worker(
-            secrets.token_hex(8),
-            socket.gethostname(),
-            os.getpid(),
-            self.clock.now(),
-            self.settings.run_jobs,
-            None if queues is None else list(queues),
-        )
-        self.presence = await self.store.join(worker, _Listener(self))
-        try:
-            replayed = await self.store.recover(self.clock.now(), SUSPECT_AFTER)
-            counts = await self.measure_depth()
-        except BaseException:
-            self.presence.end()
-            raise
-        logger.info(
-            "Jobs are kept in %s. Replaying %d interrupted job(s); %d queued in all.",
-            self.store.location,
-            replayed,
-            sum(count.jobs for count in counts if count.status.state is State.QUEUED),
-        )
+    def stop_accepting(self) -> None:
+        self.is_open = False
+        if self in open_engines:
+            open_engines.remove(self)
 
     async def _live(self) -> None:
         try:
             async with anyio.create_task_group() as loops:
-                loops.start_soon(self.writer.run)
-                loops.start_soon(self.scheduler.run)
+                start = partial(loops.start_soon, name=_TASK_NAME)
+                start(self.writer.run)
+                start(self.scheduler.run)
                 for chore, interval in (
                     (housekeeping.recover, housekeeping.INTERVAL),
                     (housekeeping.take_stock, housekeeping.INTERVAL),
                     (housekeeping.resynchronise, 10 * housekeeping.INTERVAL),
                 ):
-                    loops.start_soon(housekeeping.repeat, partial(chore, self), interval)
+                    start(housekeeping.repeat, partial(chore, self), interval)
                 await self._closing.wait()
                 await self.drain()
                 loops.cancel_scope.cancel()
         finally:
             # Also when the loop cancels all its tasks, which is how it ends with no lifespan.
-            try:
-                await shutdown.flush_and_leave(self)
-            finally:
-                await self._let_go()
+            if not self.loop.is_closed():
+                try:
+                    await shutdown.flush_and_leave(self)
+                finally:
+                    await self._let_go()
+
+    async def _end_former_life(self) -> list[NewJob]:
+        """Make way for a new opening. Returns the jobs that a closed loop never got to store."""
+        if self._life is None or self._life.done():
+            return []
+        if not self.loop.is_closed():
+            if not self.on_demand:
+                raise RuntimeError("This supervisor is open already. Open it in one place only.")
+            await run_on(self.loop, self.close())
+            return []
+        stranded = self.writer.unsent
+        # Left to the garbage collector, these coroutines would unwind in the new life's midst.
+        for attempt in list(self.dispatcher.attempts.values()):
+            with suppress(RuntimeError):
+                attempt.abandon()
+        for task in asyncio.all_tasks(self.loop):
+            if task.get_name() == _TASK_NAME and (coroutine := task.get_coro()):
+                with suppress(BaseException):
+                    coroutine.close()
+        self._life = None
+        await self._let_go()
+        return stranded
 
     async def _let_go(self) -> None:
         self.stop_accepting()
         self.dispatcher.wake_at(None)
         self.watchdog.end()
         self.threads.close(when_quiet=self.presence.end)
-        await self.store.close()
+        try:
+            await self.store.close()
+        finally:
+            self._give_back()
 
-    def stop_accepting(self) -> None:
-        self.is_open = False
-        if self in open_engines:
-            open_engines.remove(self)
-
-
-class _Listener:
-    def __init__(self, engine: Engine) -> None:
-        self._loop = engine.loop
-        self._dispatcher = engine.dispatcher
-        self.changed = engine.writer.wake
-
-    def cut_off(self) -> None:
-        logger.error("This process has lost its lease on the store, and stops its running jobs.")
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._dispatcher.cut_off)
-
-    def reconnected(self) -> None:
-        with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._dispatcher.reconnected)
+    def _give_back(self) -> None:
+        if self._own_parts:
+            (self.store, self.clock), self._own_parts = self._own_parts, None

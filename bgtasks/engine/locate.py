@@ -3,6 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
+from bgtasks.engine import harness
+
 if TYPE_CHECKING:
     from bgtasks.engine.engine import Engine
 
@@ -11,6 +13,8 @@ open_engines: list["Engine"] = []
 
 def open_engine(caller: str) -> "Engine":
     engines = open_engines
+    if harness.active and all(engine.on_demand for engine in engines):
+        return harness.active.spare_engine()
     if len(engines) != 1 or engines[0].loop.is_closed():
         engines = [engine for engine in engines if not engine.loop.is_closed()]
         # One that a request started may simply not have been closed yet.
@@ -26,7 +30,8 @@ def open_engine(caller: str) -> "Engine":
     raise RuntimeError(
         f"{caller} was called, but no supervisor is open to store the job. In an app, add "
         "`app.add_middleware(BackgroundMiddleware)`; in a script, call it inside "
-        "`async with Supervisor():`. To run a task's function right here, use task.now(...)."
+        "`async with Supervisor():`; in a test, use the background_jobs fixture. To run a task's "
+        "function right here, use task.now(...)."
     )
 
 

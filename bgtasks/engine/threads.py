@@ -13,6 +13,8 @@ from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from bgtasks.integrations import django
+
 _IDLE_SECONDS = 30
 
 
@@ -29,7 +31,7 @@ class Running:
 
     def call(self) -> None:
         try:
-            self._value = self._context.run(self._function)
+            self._value = self._context.run(_call_and_tidy, self._function)
         except BaseException as error:
             self._error = error
 
@@ -46,6 +48,14 @@ class Running:
         if self._error:
             raise self._error
         return self._value
+
+
+def _call_and_tidy(function: Callable[[], Any]) -> Any:
+    try:
+        return function()
+    finally:
+        if django.is_set_up():
+            django.close_connections()
 
 
 class Threads:

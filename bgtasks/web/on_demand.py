@@ -1,23 +1,36 @@
-"""Opens the supervisor at the first request, where no lifespan arrives to do it."""
+"""Opens the supervisor at the first request, where no lifespan arrives to do it.
+
+It lives on that request's loop, where the app's resources are, and closes when the loop cancels
+its tasks. If the loop stops without doing so, the next request moves the supervisor to its own.
+"""
 
 import asyncio
 import atexit
+import os
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
+from functools import cache
+from typing import NamedTuple
 
 from starlette.types import ASGIApp, Scope
 
 from bgtasks import selection
 from bgtasks.engine.engine import Engine
+from bgtasks.engine.locate import open_engines
 from bgtasks.engine.loop_thread import LoopThread
 from bgtasks.errors import StoreError
 from bgtasks.web.lifespan import attach
 
+
+class _Opening(NamedTuple):
+    loop: asyncio.AbstractEventLoop
+    done: Future[None]
+
+
 _lock = threading.Lock()
-_opening: dict[Engine, tuple[Future[None], object]] = {}
-_in_threads: dict[Engine, LoopThread] = {}
+_openings: dict[Engine, _Opening] = {}
 
 
 def loop_ends_with_request(scope: Scope) -> bool:
@@ -26,55 +39,55 @@ def loop_ends_with_request(scope: Scope) -> bool:
 
 
 async def ensure_open(engine: Engine, app: ASGIApp, scope: Scope) -> None:
+    """Requests that arrive together, on any loops, wait for one opening."""
     with _lock:
-        if engine not in _opening:
-            if engine.is_open and not engine.loop.is_closed():
+        opening = _openings.get(engine)
+        if opening is None or not opening.loop.is_running():
+            if engine.is_open and engine.loop.is_running():
                 return
             attach(engine, app, scope)
-            opened: Future[None] = Future()
-            opened.set_running_or_notify_cancel()  # So that no one request can cancel it.
-            runner: object
-            if loop_ends_with_request(scope):
-                thread = LoopThread()
-                runner = thread.submit(_live_in_thread(engine, thread, opened))
-            else:
-                runner = asyncio.create_task(_open(engine, opened), context=Context())
-            _opening[engine] = opened, runner
-        opened, _ = _opening[engine]
-    await asyncio.wrap_future(opened)
+            opening = _openings[engine] = _begin_opening(engine, scope)
+    # No one request may cancel what the others wait for.
+    await asyncio.shield(asyncio.wrap_future(opening.done))
 
 
-async def _open(engine: Engine, opened: Future[None]) -> bool:
-    failure = None
+def _begin_opening(engine: Engine, scope: Scope) -> _Opening:
+    lasting = loop_ends_with_request(scope)
+    loop = _lasting_loop() if lasting else asyncio.get_running_loop()
+    work = _open(engine, replacing=_engines_on(loop) if lasting else [])
+    return _Opening(loop, Context().run(lambda: asyncio.run_coroutine_threadsafe(work, loop)))
+
+
+async def _open(engine: Engine, replacing: list[Engine]) -> None:
     try:
+        # A test suite's earlier apps are never shut down, and would take this one's jobs.
+        for earlier in replacing:
+            with suppress(RuntimeError, StoreError):
+                if await selection.is_idle(earlier):
+                    await earlier.close()
         await engine.open(on_demand=True)
         await engine.serve()
-    except BaseException as error:
-        failure = error
-    with _lock:
-        del _opening[engine]
-    opened.set_exception(failure) if failure else opened.set_result(None)
-    return failure is None
-
-
-async def _live_in_thread(engine: Engine, thread: LoopThread, opened: Future[None]) -> None:
-    try:
-        # Nothing else closes these, so a test suite's earlier apps make way when they are idle.
-        for other in list(_in_threads):
-            with suppress(RuntimeError, StoreError):
-                if await other.run(selection.is_idle(other)):
-                    await other.run(other.close())
-        if await _open(engine, opened):
-            _in_threads[engine] = thread
-            await engine.wait_closed()
     finally:
-        if _in_threads.get(engine) is thread:
-            del _in_threads[engine]
-        asyncio.get_running_loop().call_later(0.1, thread.end)
+        with _lock:
+            _openings.pop(engine, None)
 
 
-@atexit.register
-def _close_at_exit() -> None:
-    for engine, thread in list(_in_threads.items()):
-        if engine.is_open:
+def _engines_on(loop: asyncio.AbstractEventLoop) -> list[Engine]:
+    return [engine for engine in open_engines if engine.loop is loop and not engine.harness]
+
+
+@cache
+def _lasting_loop() -> asyncio.AbstractEventLoop:
+    """A loop that runs until the process exits, and closes its supervisors then."""
+    thread = LoopThread()
+
+    @atexit.register
+    def close_engines() -> None:
+        for engine in _engines_on(thread.loop):
             thread.submit(engine.close()).result()
+
+    return thread.loop
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_lasting_loop.cache_clear)
