@@ -47,6 +47,8 @@ def load(reference: str, url: str | None) -> Target:
 
 
 def _import(reference: str) -> object:
+    if "://" in reference:
+        raise CommandError("--app takes an app, such as main:app. Give a store's URL to --url.")
     place, _, name = (part.strip() for part in reference.partition(":"))
     module = ".".join(Path(place.removesuffix(".py")).parts)
     name = name.removesuffix("()") or "app"

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from bgtasks.cli import apps, lifespan, options, probe
-from bgtasks.cli.output import CommandError
+from bgtasks.cli.output import CommandError, note
 from bgtasks.cli.signals import stop_requested
 from bgtasks.engine.health import Health, down
 from bgtasks.engine.log import logger
@@ -123,17 +123,18 @@ async def _until(stop: asyncio.Event, work: Coroutine[Any, Any, object]) -> None
 
 def _run(work: Coroutine[Any, Any, None]) -> None:
     """`asyncio.run`, except that a job which will not end cannot keep the process alive."""
-    runner, code = asyncio.Runner(), 1
-
-    def exit_now() -> None:
-        sys.stdout.flush()
-        os._exit(code)
-
+    runner = asyncio.Runner()
     try:
         runner.run(work)
-        code = 0
     finally:
-        deadline = threading.Timer(_TIME_TO_EXIT, exit_now)
+        deadline = threading.Timer(_TIME_TO_EXIT, _exit_now, [sys.exception()])
         deadline.start()
         runner.close()
         deadline.cancel()
+
+
+def _exit_now(error: BaseException | None) -> None:
+    if error:
+        note(f"Error: {error}")
+    sys.stdout.flush()
+    os._exit(1 if error else 0)
