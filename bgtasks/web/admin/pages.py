@@ -34,6 +34,8 @@ async def overview(visit: Visit) -> Response:
 
 @routes.add("GET", "/jobs")
 async def jobs(visit: Visit) -> Response:
+    if id := visit.request.query_params.get("job", "").strip():
+        return render.redirect(visit, f"/jobs/{(await visit.operations.job(id)).info.id}")
     filters, before = _filters(visit), visit.request.query_params.get("before") or None
     page = await visit.operations.jobs(before=before, **filters)
     return await _page(visit, "jobs", page=page, filters=filters, before=before)
