@@ -1,5 +1,7 @@
 """Stores the jobs of a block together, or not at all."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -8,6 +10,7 @@ from bgtasks.engine.locate import open_engine
 from bgtasks.engine.outbox import Outbox, current_outbox, drop
 from bgtasks.engine.write import Write
 from bgtasks.stores.enlisting import Enlisted, Enlisting
+from bgtasks.stores.rows import NewJob
 
 if TYPE_CHECKING:
     from bgtasks.supervisor import Supervisor
@@ -52,8 +55,8 @@ class batch:  # Lower case, because it is used like a function.
     ) -> None:
         if self._enlisted and not self._enlisted.blocking:
             if calls := self._close(kind):
-                await self._enlisted.write([call.job for call in calls])
-                _mark_written(calls)
+                with _writing(calls) as jobs:
+                    await self._enlisted.write(jobs)
         elif write := self._end(kind):
             await write.stored()
 
@@ -87,8 +90,8 @@ class batch:  # Lower case, because it is used like a function.
         """The write to wait for, unless the jobs have gone elsewhere."""
         calls, around = self._close(failure), self._outbox.parent
         if calls and self._enlisted:
-            self._enlisted.write_blocking([call.job for call in calls])
-            _mark_written(calls)
+            with _writing(calls) as jobs:
+                self._enlisted.write_blocking(jobs)
             return None
         calls = [call for call in calls if not (around and around.add(call))]
         return self._outbox.engine.send(calls) if calls else None
@@ -98,7 +101,14 @@ async def _stored(write: Write) -> None:
     await write.stored()
 
 
-def _mark_written(calls: list[Call]) -> None:
+@contextmanager
+def _writing(calls: list[Call]) -> Iterator[list[NewJob]]:
+    """Tell the calls' handles how a write through the user's connection went."""
+    try:
+        yield [call.job for call in calls]
+    except BaseException as error:
+        drop(calls, f"their connection raised {type(error).__name__}")
+        raise
     write = Write(())
     write.done = True
     for call in calls:

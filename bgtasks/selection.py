@@ -1,10 +1,11 @@
 """Choosing jobs by filter, to read them or to change them all."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Literal, TypedDict
 
 from bgtasks.engine.engine import Engine
-from bgtasks.errors import NotFound, did_you_mean
+from bgtasks.errors import NotFound, StoreUnavailable, did_you_mean
 from bgtasks.records import State
 from bgtasks.stores.rows import STATUSES, Filter, Status
 from bgtasks.tasks import units
@@ -72,21 +73,40 @@ async def apply(
 ) -> int:
     """Retry, cancel or delete all that match, a page at a time, and count the jobs changed."""
     operation: Callable[[Sequence[str], float], Awaitable[int]] = getattr(engine.store, action)
-    await engine.writer.flush()
-    changed, before = 0, None
-    # Newest first, so that a dependant goes before the job that it waits for.
-    while rows := await engine.store.find(where, _PAGE, before, brief=True):
-        changed += await engine.change(operation, [row.id for row in rows])
-        before = rows[-1].id
+    # A job that a cancellation missed would run; the other actions are how a full store is freed.
+    await (engine.writer.flush() if action == "cancel" else catch_up(engine))
+    changed = 0
+    # A dependant must go before the job that it waits for, and come back after it.
+    async for ids in (_oldest_first if action == "retry" else _newest_first)(engine, where):
+        changed += await engine.change(operation, ids)
         if on_page:
-            on_page(len(rows))
+            on_page(len(ids))
     await engine.measure_depth()
     return changed
+
+
+async def catch_up(engine: Engine) -> None:
+    """Let a read see this process's own calls, unless the store will not take them."""
+    with suppress(StoreUnavailable):
+        await engine.writer.flush()
+
+
+async def _newest_first(engine: Engine, where: Filter) -> AsyncIterator[list[str]]:
+    before = None
+    while rows := await engine.store.find(where, _PAGE, before, brief=True):
+        before = rows[-1].id
+        yield [row.id for row in rows]
+
+
+async def _oldest_first(engine: Engine, where: Filter) -> AsyncIterator[list[str]]:
+    for ids in reversed([ids async for ids in _newest_first(engine, where)]):
+        yield ids
 
 
 async def is_idle(engine: Engine) -> bool:
     """Whether no job runs, and none is queued that could."""
     await engine.scheduler.fire()
+    ticks = engine.scheduler.made
     await engine.writer.flush()
     if engine.dispatcher.attempts:
         return False
@@ -100,4 +120,5 @@ async def is_idle(engine: Engine) -> bool:
         has_worker = any(queues is None or count.queue in queues for queues in served)
         if not engine.settings.run_jobs or (has_worker and count.task in registry.by_name):
             return False
-    return not await engine.scheduler.fire()
+    await engine.scheduler.fire()
+    return engine.scheduler.made == ticks

@@ -10,6 +10,7 @@ import anyio
 
 from bgtasks import selection
 from bgtasks.clock import Clock
+from bgtasks.engine.current import running_job
 from bgtasks.engine.engine import Engine
 from bgtasks.engine.health import Health, health
 from bgtasks.engine.infos import job_info
@@ -111,6 +112,8 @@ class Supervisor:
         return wrapper
 
     def job(self, id: str) -> Job[Any]:
+        if not isinstance(id, str):
+            raise TypeError(f"A job's id is a string, as in job.id, not a {type(id).__name__}.")
         return Job(id.strip().lower(), self.engine)
 
     async def jobs(
@@ -123,7 +126,7 @@ class Supervisor:
         async def find() -> list[JobInfo]:
             where = await selection.read_filters(engine, filters)
             if engine.writer.unsent:
-                await engine.writer.flush()
+                await selection.catch_up(engine)
             return [job_info(row) for row in await engine.store.find(where, limit, before)]
 
         return await engine.run(find())
@@ -154,6 +157,8 @@ class Supervisor:
     async def wait_idle(self) -> None:
         """Wait until nothing is running or queued, apart from jobs that nobody could start."""
         engine = self.engine
+        if (job := running_job()) and engine.is_open and job.id in engine.dispatcher.attempts:
+            raise RuntimeError("wait_idle() in a job would wait for that job. Use job.result().")
 
         async def wait() -> None:
             while not await selection.is_idle(engine):

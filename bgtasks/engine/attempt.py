@@ -209,10 +209,27 @@ class Attempt:
             if isinstance(verdict, Outcome):
                 return verdict
             error = verdict
-        elif isinstance(error, Retry):
+        elif isinstance(error := _ungrouped(error), Retry):
             try:
                 run_at = engine.clock.now() + units.seconds("Retry(after=)", error.after)
                 return Outcome(job.id, job.run, Status.SCHEDULED, job.used, run_at)
-            except (TypeError, ValueError) as mistake:
+            except Exception as mistake:
                 error = mistake
+        await self._absorb_cancellation()
         return await verdicts.failed(self, error, ran=self.began)
+
+    async def _absorb_cancellation(self) -> None:
+        """One that was meant for the job's code must not cut short the verdict on it."""
+        if self.runner.cancelling():
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
+            while self.runner.uncancel():
+                pass
+
+
+def _ungrouped(error: BaseException) -> BaseException:
+    """`Retry` and `Abort` mean the same when they come out of a task group."""
+    inner = error
+    while isinstance(inner, BaseExceptionGroup) and len(inner.exceptions) == 1:
+        inner = inner.exceptions[0]
+    return inner if isinstance(inner, Retry | Abort) else error

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
@@ -11,6 +12,7 @@ from pydantic_core import to_json
 
 from bgtasks.engine.infos import as_datetime
 from bgtasks.engine.outbox import Outbox, current_outbox
+from bgtasks.engine.patience import patiently
 from bgtasks.stores.rows import Report, Step
 from bgtasks.tasks import units
 from bgtasks.tasks.annotations import return_type
@@ -41,7 +43,7 @@ class CurrentJob:
         self._attempt = attempt
         self._engine = attempt.engine
         self._step_names: set[str] = set()
-        self._stored_steps: dict[str, str] | None = None
+        self._stored_steps: dict[str, str] | None = {} if attempt.job.run == 1 else None
         self.id = attempt.job.id
         self.task = attempt.task.name
         self.queue = attempt.job.queue
@@ -80,7 +82,8 @@ class CurrentJob:
         report = Report(self.id, self._attempt.job.run, to_json([*numbers, text]).decode())
         writer, loop = self._engine.writer, self._engine.loop
         if writer.report(report):
-            loop.call_soon_threadsafe(loop.call_later, _REPORT_WITHIN, writer.wake)
+            with suppress(RuntimeError):  # A thread has outlived the loop.
+                loop.call_soon_threadsafe(loop.call_later, _REPORT_WITHIN, writer.wake)
 
     @overload
     async def step(
@@ -132,8 +135,7 @@ class CurrentJob:
 
     async def _stored_step(self, name: str) -> str | None:
         if self._stored_steps is None:
-            first_run = self._attempt.job.run == 1
-            self._stored_steps = {} if first_run else await self._engine.store.steps(self.id)
+            self._stored_steps = await patiently(lambda: self._engine.store.steps(self.id))
         return self._stored_steps.get(name)
 
     async def _store_step(

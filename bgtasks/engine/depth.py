@@ -13,7 +13,7 @@ class Depth:
         self.claimed = 0
 
     def admit(self, jobs: int) -> None:
-        if self._base + self.admitted - self.claimed + jobs > self._limit:
+        if jobs and self._base + self.admitted - self.claimed + jobs > self._limit:
             raise StoreUnavailable(
                 f"The store is at max_depth, {self._limit:,} waiting jobs. Let workers catch up, "
                 "or raise Supervisor(max_depth=)."

@@ -126,18 +126,23 @@ class Dispatcher:
     async def slot_lent(self, attempt: Attempt) -> AsyncIterator[None]:
         """Let other jobs have an attempt's slot while it waits for one of them."""
         attempt.waits += 1
-        if attempt.has_slot and attempt.job.id in self.attempts:
+        if attempt.has_slot:
             self._free_slot(attempt)
             self._engine.writer.wake()
         try:
             yield
         finally:
             attempt.waits -= 1
-            if not attempt.waits and not attempt.stopped:
+            if self._needs_slot(attempt) and not attempt.stopped:
                 resumed = asyncio.get_running_loop().create_future()
                 self._resuming[attempt.job.queue].append((attempt, resumed))
                 self._resume(attempt.job.queue)
                 await resumed
+
+    def _needs_slot(self, attempt: Attempt) -> bool:
+        # What an attempt spawned can outlive it, and even meet the next attempt of its job.
+        is_live = self.attempts.get(attempt.job.id) is attempt
+        return is_live and not (attempt.has_slot or attempt.waits)
 
     def _free_slot(self, attempt: Attempt) -> None:
         queue = attempt.job.queue
@@ -155,7 +160,7 @@ class Dispatcher:
         most = settings.queues[queue] if settings.queues else settings.concurrency
         while waiting and not self._claiming and self._busy[queue] < most:
             attempt, resumed = waiting.popleft()
-            if not (attempt.has_slot or attempt.waits) and attempt.job.id in self.attempts:
+            if self._needs_slot(attempt):
                 attempt.has_slot = True
                 self._busy[queue] += 1
                 self._suspects += attempt.is_suspect

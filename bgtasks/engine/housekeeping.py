@@ -53,7 +53,8 @@ async def resynchronise(engine: "Engine") -> None:
 
 
 async def take_stock(engine: "Engine") -> None:
-    await engine.tallies.flush()
+    # A full store may refuse the tallies, and needs pruning all the more.
+    await survive(engine.tallies.flush)
     counts = await engine.measure_depth()
     # A script must not prune by its own defaults what the app is set to keep.
     if not engine.dispatcher.serving:
@@ -63,7 +64,7 @@ async def take_stock(engine: "Engine") -> None:
     deadline = engine.loop.time() + 1
     while await engine.store.prune(rules, engine.clock.now(), _PRUNE_BATCH) >= _PRUNE_BATCH:
         if engine.loop.time() > deadline:
-            await engine.tallies.flush()
+            await survive(engine.tallies.flush)
             rules = retention(engine.settings, await engine.measure_depth(), engine.clock.now())
             deadline = engine.loop.time() + 1
 

@@ -128,10 +128,8 @@ class Job(Generic[R_co]):
     async def cancel(self) -> bool:
         """Cancel the job, unless it has finished. If it is running, it ends with its attempt."""
         outbox = current_outbox.get()
-        for around in outbox.chain() if outbox else ():
-            if call := around.calls.pop(self.id, None):
-                call.dropped = "Cancelled before it was stored."
-                return True
+        if outbox and _cancel_unsent(self.id, outbox):
+            return True
         return await self._engine.run(self._cancel())
 
     async def retry(self) -> None:
@@ -201,6 +199,8 @@ class Job(Generic[R_co]):
         return False
 
     async def _retry(self) -> None:
+        if self._call and self._call.dropped:
+            raise Conflict(f"Job {self.id} was never stored. Call its task again.")
         row = await self._row()
         if row.status.state not in (State.DEAD, State.CANCELLED):
             raise Conflict(
@@ -211,6 +211,23 @@ class Job(Generic[R_co]):
                 f"Job {self.id} was not retried: another job of {row.task} holds its unique key, "
                 "or someone else has just retried it."
             )
+
+
+def _cancel_unsent(id: str, outbox: Outbox) -> bool:
+    """Cancel a job that is still in an outbox, and those in it that are `after` that job."""
+    holder = next((around for around in outbox.chain() if id in around.calls), None)
+    if not (holder and (call := holder.calls.pop(id, None))):
+        return False
+    call.dropped = "Cancelled before it was stored."
+    doomed = {id}
+    # From the outside in, which is oldest first: a job can only be after an older one.
+    for around in reversed(list(outbox.chain())):
+        for other in list(around.calls.values()):
+            parents = other.job.rules.after if other.job.rules else ()
+            if not doomed.isdisjoint(parents) and around.calls.pop(other.job.id, None):
+                other.dropped = call.dropped
+                doomed.add(other.job.id)
+    return True
 
 
 def _differs_from(seen: JobRow | None) -> Callable[[JobRow], bool]:

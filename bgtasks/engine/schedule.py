@@ -81,9 +81,8 @@ class Schedule:
         if busy:
             missed = self.missed_ticks + len(ticks)
             return replace(self, next_run=next_run, owed=owed, missed_ticks=missed), None
-        return replace(self, next_run=next_run, owed=owed[1:], missed_ticks=0), next(
-            iter(owed), None
-        )
+        advanced = replace(self, next_run=next_run, owed=owed[1:], missed_ticks=0)
+        return advanced, owed[0] if owed else None
 
     def info(self) -> ScheduleInfo:
         return ScheduleInfo(

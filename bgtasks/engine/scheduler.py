@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,8 @@ class Scheduler:
         """When this process began to fire schedules; `None` while it does not."""
         self.awaited: set[str] = set()
         """The unfinished runs that ticks are waiting for."""
+        self.made = 0
+        """How many jobs this process has made for ticks."""
 
     def wake(self) -> None:
         self._woken.set()
@@ -96,7 +99,8 @@ class Scheduler:
             last = last_runs.get(schedule.last_job or "")
             busy = last is not None and not last.status.state.finished
             advanced, tick = schedule.advanced(now, busy=busy, awake_since=awake_since)
-            jobs = [] if tick is None else [job_for(engine, schedule, tick)]
+            # A tick carries nothing from the context of whoever happened to notice it.
+            jobs = [] if tick is None else [Context().run(job_for, engine, schedule, tick)]
             if jobs:
                 advanced = replace(advanced, last_run=tick, last_job=jobs[0].id)
             if advanced != schedule:
@@ -108,6 +112,7 @@ class Scheduler:
         applied = await engine.store.swap_schedules(swaps, now) if swaps else []
         self._next_due = min(next_runs, default=None)
         if made := sum(len(swap.jobs) for swap, won in zip(swaps, applied, strict=True) if won):
+            self.made += made
             engine.writer.wake()
         return made
 

@@ -1,6 +1,5 @@
 """What becomes of a job when an attempt does not succeed: another try, or death."""
 
-import asyncio
 import random
 import traceback
 from enum import Enum
@@ -13,7 +12,8 @@ from pydantic_core import to_json
 from bgtasks.engine import calls
 from bgtasks.engine.infos import job_info, row_of
 from bgtasks.engine.log import logger
-from bgtasks.errors import Abort, StoreUnavailable
+from bgtasks.engine.patience import patiently
+from bgtasks.errors import Abort
 from bgtasks.stores.rows import Claimed, JobRow, NewJob, Outcome, Status
 from bgtasks.tasks import units
 from bgtasks.tasks.definition import Definition
@@ -58,7 +58,7 @@ def backoff(task: Definition, attempt: int) -> float:
     if callable(first):
         try:
             return units.seconds("backoff", first(attempt))
-        except Exception:
+        except BaseException:
             logger.exception("The backoff function of %s failed; using the default.", task.name)
             first = 1.0
     # The jitter keeps jobs that failed together from coming back together.
@@ -68,24 +68,28 @@ def backoff(task: Definition, attempt: int) -> float:
 
 async def failed(attempt: "Attempt", error: BaseException, *, ran: bool = True) -> Outcome:
     engine, task, job = attempt.engine, attempt.task, attempt.job
+    if engine.harness:
+        engine.harness.failed(attempt, error)
     used = job.used + (ran or job.crashes > 0)
     allowed = attempt.envelope.get("attempts", task.options.attempts)
-    now = engine.clock.now()
-    text, failure = _describe(error, used, attempt.started_at, now)
     dead = isinstance(error, Abort) or used >= allowed
+    now, error = engine.clock.now(), _printable(error)
+    text, failure = _describe(error, used, attempt.started_at, now)
     delay = 0 if dead else backoff(task, used)
     (logger.error if dead else logger.warning)(
         "Job %s of %s failed on attempt %d of %d, and %s.",
         *(job.id, task.name, job.used + 1, allowed),
         "is dead" if dead else f"will be tried again in {delay:.3g} s",
-        exc_info=error,
+        exc_info=(type(error), error, error.__traceback__),
     )
     if not dead:
         return Outcome(job.id, job.run, Status.SCHEDULED, used, now + delay, None, text, failure)
     outcome = Outcome(job.id, job.run, Status.DEAD, used, None, None, text, failure)
     handler = task.on_dead or engine.settings.on_dead
-    if handler and not attempt.envelope.get("dead_letter") and (row := await _read(engine, job.id)):
-        outcome = _with_dead_letter(engine, handler, row, outcome)
+    if handler and not attempt.envelope.get("dead_letter"):
+        rows = await patiently(lambda: engine.store.get([job.id]))
+        if row := rows.get(job.id):
+            outcome = _with_dead_letter(engine, handler, row, outcome)
     return outcome._replace(run=attempt.job.run)
 
 
@@ -101,7 +105,7 @@ def interrupted(attempt: "Attempt", reason: Stop) -> Outcome | Abort:
 def bury(engine: "Engine", held: list["Call"], error: BaseException) -> None:
     """Make held jobs dead, because their request failed after its response had begun."""
     now = engine.clock.now()
-    text, failure = _describe(error, 0, now, now)
+    text, failure = _describe(_printable(error), 0, now, now)
     for call in held:
         logger.error(
             "Job %s of %s is dead: the app raised %s after its response began.",
@@ -135,17 +139,19 @@ def _with_dead_letter(
     return death._replace(jobs=[letter])
 
 
-async def _read(engine: "Engine", id: str) -> JobRow | None:
-    while True:
-        try:
-            return (await engine.store.get([id])).get(id)
-        except StoreUnavailable:
-            await asyncio.sleep(0.5)
+def _printable(error: BaseException) -> BaseException:
+    """The error from the user's first frame on, or a stand-in if it breaks `traceback`."""
+    frames = _users_frames(error.__traceback__)
+    try:
+        traceback.format_exception(error)
+    except BaseException:
+        error = RuntimeError(f"{type(error).__name__} was raised, and cannot be printed.")
+    # Assigning to __traceback__ would fail on a frozen dataclass.
+    return BaseException.with_traceback(error, frames)
 
 
 def _describe(error: BaseException, attempt: int, began: float, now: float) -> tuple[str, str]:
     """An error's one-line text, and its record with the traceback."""
-    error.__traceback__ = _users_frames(error.__traceback__)
     summary = traceback.TracebackException.from_exception(error)
     text = _storable(f"{type(error).__name__}: {summary}".removesuffix(": "), _LONGEST_ERROR)
     trace = _storable("".join(summary.format()), _LONGEST_TRACEBACK)

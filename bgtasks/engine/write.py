@@ -10,7 +10,13 @@ from bgtasks.stores.rows import NewJob, Step
 class Write:
     """Jobs, or a step with its jobs, on their way to the store together."""
 
-    __slots__ = ("done", "error", "failed_at", "held", "jobs", "sequels", "step", "waiters")
+    # Class-level defaults, because most writes never change them and one is made for each call.
+    done = False
+    error: Exception | None = None
+    failing_since: float | None = None
+    suspect = False
+    """Whether it was in a commit that failed for some other reason than an outage."""
+    _sequels: tuple[Callable[[], None], ...] = ()
 
     def __init__(
         self, jobs: Sequence[NewJob], held: bool = False, step: Step | None = None
@@ -18,15 +24,25 @@ class Write:
         self.jobs = jobs
         self.held = held
         self.step = step
-        self.done = False
-        self.error: Exception | None = None
-        self.failed_at: float | None = None
-        self.waiters: list[tuple[asyncio.Future[None], bool]] = []
-        self.sequels: tuple[Callable[[], None], ...] = ()
+        self._waiters: list[tuple[asyncio.Future[None], bool]] = []
+
+    def __str__(self) -> str:
+        if self.step:
+            return f"the step {self.step.name!r} of job {self.step.id}"
+        return f"{len(self.jobs)} job(s) of {', '.join(sorted({job.task for job in self.jobs}))}"
+
+    @property
+    def withdrawable(self) -> bool:
+        """Whether someone waits who, told of a failure, will take the jobs for not stored."""
+        return any(withdraw and not waiter.done() for waiter, withdraw in self._waiters)
+
+    def overdue(self, limit: float) -> bool:
+        """A step never is: its work is done, so its job waits for the store however long."""
+        return not self.step and self.failing_since is not None and self.failing_since <= limit
 
     def then(self, sequel: Callable[[], None]) -> None:
         """Call back when it is done: in a race between threads, perhaps twice."""
-        self.sequels += (sequel,)
+        self._sequels += (sequel,)
         if self.done:
             sequel()
 
@@ -36,14 +52,21 @@ class Write:
         If the store stays away it fails, and with `withdraw` the write is given up too.
         """
         waiter = asyncio.get_running_loop().create_future()
-        self.waiters.append((waiter, withdraw))
-        if self.done:
+        if not self.done:
+            self._waiters.append((waiter, withdraw))
+        if self.done:  # Perhaps only just, in another thread.
             _resolve(waiter, self.error)
         return waiter
 
+    def settle(self, error: Exception | None, loop: asyncio.AbstractEventLoop) -> None:
+        self.error, self.done = error, True
+        self.tell_waiters(error, loop)
+        for sequel in self._sequels:
+            sequel()
+
     def tell_waiters(self, error: Exception | None, loop: asyncio.AbstractEventLoop) -> None:
-        while self.waiters:
-            waiter, _ = self.waiters.pop()
+        while self._waiters:
+            waiter, _ = self._waiters.pop()
             if waiter.get_loop() is loop:
                 _resolve(waiter, error)
             else:

@@ -1,14 +1,25 @@
-"""The one writer of a process: work gathers during a commit and goes in the next."""
+"""The one writer of a process: work gathers during a commit and goes in the next.
+
+A commit that fails is put back whole. What follows depends on why it failed:
+
+- The store is away. All is tried again after a growing pause, and callers who have waited for
+  `TIMEOUT` are told.
+- The store is full, so it refuses only new jobs. During the pause, *lean* commits without them go
+  on recording outcomes and claiming, which is what makes room.
+- One write is bad. Each write of that commit is then a suspect and goes alone, and the one that
+  fails again straight after a success is given up.
+"""
 
 import asyncio
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
+from bgtasks.engine.housekeeping import survive
 from bgtasks.engine.log import logger
+from bgtasks.engine.pending import Pending
 from bgtasks.engine.write import Write
 from bgtasks.errors import StoreUnavailable
 from bgtasks.stores.contract import TIMEOUT
@@ -17,10 +28,7 @@ from bgtasks.stores.rows import Commit, NewJob, Outcome, Reply, Report, Status
 if TYPE_CHECKING:
     from bgtasks.engine.engine import Engine
 
-T = TypeVar("T")
-
-_JOBS_PER_COMMIT = 2000
-_BYTES_PER_COMMIT = 16 * 2**20
+_FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
 
 
@@ -34,22 +42,20 @@ class Writer:
         self._woken = asyncio.Event()
         self._wanted = False
         self._number = 0
-        self._writes: deque[Write] = deque()
-        self._releases: deque[str] = deque()
-        self._drops: deque[str] = deque()
-        self._outcomes: deque[Outcome] = deque()
-        self._reports: dict[str, Report] = {}
-        self._holding: set[str] = set()
-        self._one_at_a_time = 0
-        self._resending = False
+        self._pending = Pending()
         self._in_flight: Sequence[Write] = ()
+        self._holding: set[str] = set()
+        """The ids of the jobs that the store holds for this process's requests."""
+        self._last_failed = False
+        self._lean = False
+        self._pause = _FIRST_PAUSE
         self.must_reconcile = False
         self.fault: Exception | None = None
-        """Why the latest commit failed, if it did."""
+        """Why the store takes no new jobs, while it does not."""
         self.progressed_at = time.monotonic()
 
     def submit(self, write: Write) -> Write:
-        self._writes.append(write)
+        self._pending.writes.append(write)
         self.wake()
         return write
 
@@ -58,17 +64,17 @@ class Writer:
         if not write.done:
             write.then(lambda: self.release(write, ids))
         elif not write.error:
-            self._releases.extend(ids)
+            self._pending.releases.extend(ids)
             self.wake()
 
     def finish(self, outcome: Outcome) -> None:
-        self._outcomes.append(outcome)
+        self._pending.outcomes.append(outcome)
         self.wake()
 
     def report(self, report: Report) -> bool:
         """Leave progress for the next commit, and say whether it is the only one waiting."""
-        first = not self._reports
-        self._reports[report.id] = report
+        first = not self._pending.reports
+        self._pending.reports[report.id] = report
         return first
 
     def wake(self) -> None:
@@ -87,31 +93,28 @@ class Writer:
 
     @property
     def unsent(self) -> list[NewJob]:
-        return [job for write in (*self._in_flight, *self._writes) for job in write.jobs]
+        return [job for write in (*self._in_flight, *self._pending.writes) for job in write.jobs]
 
     def give_up(self, error: Exception) -> None:
-        while self._writes:
-            self._settle(self._writes.popleft(), error)
+        while self._pending.writes:
+            self._settle(self._pending.writes.popleft(), error)
 
     async def run(self) -> None:
-        pause = 0.02
         while True:
             await self._woken.wait()
             self._woken.clear()
             self._wanted = False
-            if await self._commit():
-                pause = 0.02
-                # Let the callers and jobs that this commit set going add to the next one.
-                await asyncio.sleep(0)
-            else:
-                await asyncio.sleep(pause)
-                pause = min(pause * 2, _LONGEST_PAUSE)
+            # Even a pause of 0 lets the callers and jobs that a commit set going add to the next.
+            await asyncio.sleep(await self._commit(lean=self._lean))
 
-    async def _commit(self) -> bool:
+    async def _commit(self, *, lean: bool) -> float:
+        """Make one commit, and say how long to pause before the next."""
         engine, began = self._engine, time.monotonic()
         self._number += 1
         commit = Commit(self._number, engine.clock.now())
-        writes = self._in_flight = self._gather(commit)
+        writes = self._in_flight = self._pending.fill(commit, lean=lean)
+        commit.durable = self._must_be_durable(commit)
+        after_success = not self._last_failed
         try:
             await engine.dispatcher.prepare(commit)
             reply = await engine.store.commit(commit)
@@ -119,52 +122,37 @@ class Writer:
             self._put_back(commit, writes)
             if not isinstance(error, Exception):
                 raise
-            self._failed(error, writes, began)
-            return False
+            self._failed(error, writes, began, after_success=after_success)
+            return self._back_off(go_lean=bool(writes) and not lean)
         finally:
             self._in_flight = ()
-        self._committed(commit, writes, reply)
+        self._committed(commit, writes, reply, lean=lean)
         if self.must_reconcile:
-            await self._reconcile()
-        return True
+            await survive(self._reconcile)
+        return 0
 
-    def _gather(self, commit: Commit) -> list[Write]:
-        writes: list[Write] = []
-        jobs = size = 0
-        while self._writes:
-            if writes and (
-                self._one_at_a_time or jobs >= _JOBS_PER_COMMIT or size >= _BYTES_PER_COMMIT
-            ):
-                self.wake()
-                break
-            writes.append(write := self._writes.popleft())
-            if write.step:
-                commit.steps.append(write.step)
-            else:
-                (commit.hold if write.held else commit.insert).extend(write.jobs)
-            for job in write.jobs:
-                jobs += 1
-                size += len(job.payload)
-        commit.durable = bool(jobs or commit.steps)
-        commit.release = _drain(self._releases)
-        commit.drop = _drain(self._drops)
-        commit.outcomes = _drain(self._outcomes)
-        commit.reports = [self._reports.pop(id) for id in list(self._reports)]
+    def _must_be_durable(self, commit: Commit) -> bool:
+        if commit.hold or commit.insert or commit.steps or commit.drop:
+            return True
         # If the death of a held job were lost, recovery would release that job.
-        if commit.drop or (self._holding and not all(outcome.run for outcome in commit.outcomes)):
-            commit.durable = True
-        return writes
+        return bool(self._holding) and not all(outcome.run for outcome in commit.outcomes)
 
-    def _committed(self, commit: Commit, writes: Sequence[Write], reply: Reply) -> None:
-        if self.fault:
-            logger.warning("The store %s is back.", self._engine.store.location)
-        elif reply.rejected and not self._resending:
+    def _committed(
+        self, commit: Commit, writes: Sequence[Write], reply: Reply, *, lean: bool
+    ) -> None:
+        # An outcome that is sent again is rejected if it did arrive the first time.
+        if reply.rejected and not self._last_failed:
             logger.warning(
                 "The store rejected %d late outcome(s): those jobs had passed to another worker.",
                 reply.rejected,
             )
-        self.fault, self._resending, self.progressed_at = None, False, time.monotonic()
-        self._one_at_a_time = max(0, self._one_at_a_time - 1)
+        self._last_failed, self.progressed_at = False, time.monotonic()
+        if not lean:
+            if self.fault:
+                logger.warning("The store %s is back.", self._engine.store.location)
+            self.fault, self._pause = None, _FIRST_PAUSE
+            if self._pending.writes:
+                self.wake()
         if self._holding:
             self._holding.difference_update(commit.release, [one.id for one in commit.outcomes])
         if commit.hold:
@@ -173,80 +161,77 @@ class Writer:
             self._settle(write, None)
         self._engine.committed(commit, reply)
 
+    def _settle(self, write: Write, error: Exception | None) -> None:
+        self._engine.depth.settled += len(write.jobs)
+        if error and write.held:
+            # They may have been stored all the same.
+            self._pending.drops.extend(job.id for job in write.jobs)
+        write.settle(error, self._loop)
+
     def _put_back(self, commit: Commit, writes: Sequence[Write]) -> None:
-        self._writes.extendleft(reversed(writes))
-        self._releases.extend(commit.release)
-        self._drops.extend(commit.drop)
-        self._outcomes.extend(commit.outcomes)
-        for report in commit.reports:
-            self._reports.setdefault(report.id, report)
+        self._pending.put_back(commit, writes)
         # It may have been applied all the same, and have claimed jobs that we never heard of.
-        self.must_reconcile = self._resending = True
+        self.must_reconcile = self._last_failed = True
         self._engine.dispatcher.unclaim()
         self.wake()
 
-    def _failed(self, error: Exception, writes: Sequence[Write], began: float) -> None:
-        outage = isinstance(error, StoreUnavailable)
+    def _failed(
+        self, error: Exception, writes: Sequence[Write], began: float, *, after_success: bool
+    ) -> None:
+        location, outage = self._engine.store.location, isinstance(error, StoreUnavailable)
+        failure = StoreUnavailable(f"The store {location} failed: {error}")
+        if not outage and after_success and writes and writes[0].suspect:
+            culprit = self._pending.writes.popleft()
+            logger.error("The store %s will not take %s: %s", location, culprit, error)
+            self._settle(culprit, failure)
+            return
         if not self.fault:
             logger.error(
                 "Cannot write to the store %s, and will keep trying: %s",
-                self._engine.store.location,
-                error,
+                *(location, error),
                 exc_info=None if outage else error,
             )
         self.fault = error
-        if not outage and len(writes) > 1:
-            # Perhaps one bad job is the cause. It must fail only its own outbox.
-            self._one_at_a_time = len(writes)
-            return
-        failure = StoreUnavailable(f"The store {self._engine.store.location} failed: {error}")
-        kept = []
-        for write in _drain(self._writes):
-            alone = not outage and write in writes
-            # Never on the first failure: that can be a stale connection, or a blocked loop.
-            overdue = write.failed_at is not None and time.monotonic() - write.failed_at >= TIMEOUT
-            write.failed_at = write.failed_at or began
-            wanted = [withdraw for waiter, withdraw in write.waiters if not waiter.done()]
-            if any(wanted) and (alone or (overdue and not write.step)):
-                self._settle(write, failure)
-                continue
-            if overdue and not write.step:
-                write.tell_waiters(failure, self._loop)
-            # A write that nobody waits for has nobody to try again for it, so it stays; but if
-            # it may be the cause, it goes behind the others.
-            self._writes.append(write) if alone else kept.append(write)
-        self._writes.extendleft(reversed(kept))
+        for write in writes:
+            write.suspect |= not outage
+        self._tell_overdue(failure, began)
 
-    def _settle(self, write: Write, error: Exception | None) -> None:
-        write.error, write.done = error, True
-        self._engine.depth.settled += len(write.jobs)
-        if error and write.held:
-            self._drops.extend(job.id for job in write.jobs)
-        write.tell_waiters(error, self._loop)
-        for sequel in write.sequels:
-            sequel()
+    def _tell_overdue(self, failure: StoreUnavailable, began: float) -> None:
+        # Never at a write's first failure: that can be a stale connection, or a blocked loop.
+        limit = time.monotonic() - TIMEOUT
+        # A write that nobody waits for has nobody to try again for it, so it stays.
+        for write in self._pending.take_writes(lambda one: one.overdue(limit) and one.withdrawable):
+            self._settle(write, failure)
+        for write in list(self._pending.writes):
+            if write.overdue(limit):
+                write.tell_waiters(failure, self._loop)
+            write.failing_since = write.failing_since or began
+
+    def _back_off(self, *, go_lean: bool) -> float:
+        pause, self._pause = self._pause, min(self._pause * 2, _LONGEST_PAUSE)
+        if not go_lean:
+            return pause
+        self._lean = True
+        self._loop.call_later(pause, self._end_lean)
+        return 0
+
+    def _end_lean(self) -> None:
+        self._lean = False
+        self.wake()
 
     async def _reconcile(self) -> None:
         """Hand back what the store thinks that we own, and we do not."""
-        try:
-            owned = await self._engine.store.owned()
-        except StoreUnavailable:
-            return
+        owned, pending = await self._engine.store.owned(), self._pending
         self.must_reconcile = False
-        known = {*self._holding, *self._drops, *self._engine.dispatcher.attempts}
-        known.update(
-            [outcome.id for outcome in list(self._outcomes)], [job.id for job in self.unsent]
-        )
+        known = {*self._holding, *pending.drops, *self._engine.dispatcher.attempts}
+        known.update(outcome.id for outcome in list(pending.outcomes))
+        # A write that waits to be sent again may have arrived the first time.
+        known.update(job.id for write in list(pending.writes) if write.held for job in write.jobs)
         for id, status, run, used in owned:
             if id in known:
                 continue
             if status == Status.HELD:
-                self._releases.append(id)
+                pending.releases.append(id)
                 self.wake()
             else:
                 self.finish(Outcome(id, run, Status.SCHEDULED, used))
-
-
-def _drain(queue: deque[T]) -> list[T]:
-    """Empty a queue that other threads may be adding to."""
-    return [queue.popleft() for _ in range(len(queue))] if queue else []

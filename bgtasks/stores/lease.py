@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from bgtasks.errors import StoreUnavailable
+from bgtasks.errors import StoreError
 from bgtasks.stores.contract import Listener
 
 LEASE = 7.0
@@ -21,7 +21,7 @@ class Lease:
     """`renew` and `disconnect` run on the thread's own loop, so they need their own connection.
 
     The caller has just made the first renewal, which it began at `since` on the monotonic clock.
-    `renew` raises `StoreUnavailable` when it fails.
+    `renew` raises a `StoreError` when it fails.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class Lease:
             try:
                 async with asyncio.timeout(left if holds else None):
                     await self._renew()
-            except (StoreUnavailable, TimeoutError):
+            except (StoreError, TimeoutError):
                 pause = _RETRY_EVERY
                 continue
             if began - self._renewed_at >= LEASE / 2:
