@@ -68,18 +68,11 @@ def background(function: Any = None, /, **options: Any) -> Any:
             )
         if definition_of(function):
             raise TypeError(f"{function.name} is a task already. For other options, use .using().")
-        task = Definition(function, checked)
-        task.replaces_function = not _still_has_its_name(function, caller or sys._getframe(1))
+        task = Definition(function, checked, caller or sys._getframe(1))
         registry.add(task)
         return _callable(task, checked, endpoint.signature_for_routers(task))
 
     return decorate if function is None else decorate(function, sys._getframe(1))
-
-
-def _still_has_its_name(function: Any, caller: FrameType) -> bool:
-    name = getattr(function, "__name__", "")
-    scopes = caller.f_locals, getattr(function, "__globals__", {})
-    return any(scope.get(name) is function for scope in scopes)
 
 
 def _callable(task: Definition, options: Options, signature: Signature) -> Callable[..., Any]:
@@ -91,6 +84,7 @@ def _callable(task: Definition, options: Options, signature: Signature) -> Calla
             return response
         return schedule(task, options, args, kwargs)
 
+    call.__name__ = getattr(task.function, "__name__", task.name)
     vars(call).update(
         __signature__=signature,
         definition=task,

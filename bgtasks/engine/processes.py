@@ -1,22 +1,33 @@
-"""Runs a task in a child process, which a timeout or a cancellation kills."""
+"""Runs a task in a child process, which a timeout or a cancellation kills.
+
+anyio's `to_process` would discard the task's output, hang once C code had filled its unread
+stderr pipe, and leave a child behind if cancelled while that child starts.
+"""
 
 import asyncio
-import importlib
-import inspect
+import json
 import os
 import pickle
 import sys
-import threading
-import time
-import traceback
-from functools import cache
+from contextvars import Context
 
-import anyio.to_process
+import anyio
+from anyio.abc import Process
+from anyio.streams.buffered import BufferedByteReceiveStream
 
-from bgtasks.tasks.definition import Definition, registry
+from bgtasks.engine.child import HEADER, Failure, Order, framed, kill
+from bgtasks.tasks.definition import Definition
 
-# The engine has already waited for a free core, before the attempt's timeout began.
-_NO_LIMIT = 10_000
+_IDLE_FOR = 300
+_BOOTSTRAP = """\
+import json, os, sys
+parent, sys.path[:], sys.argv[:] = json.loads(os.environ.pop("BGTASKS_PARENT"))
+from bgtasks.engine.child import serve
+serve(parent)
+"""
+
+_idle: dict[Process, asyncio.Task[None]] = {}
+"""Children that wait for another job, each with the task that will end it."""
 
 
 class ChildDied(RuntimeError):
@@ -29,56 +40,61 @@ class ChildTraceback(Exception):
 
 async def run(task: Definition, payload: str, max_size: int) -> str | None:
     """The stored form of the task's result."""
+    child = _take_idle() or await _start()
     try:
-        result, error, trace = await anyio.to_process.run_sync(
-            _in_child,
-            *(task.original.__module__, task.name, payload, max_size, os.getpid()),
-            cancellable=True,
-            limiter=anyio.CapacityLimiter(_NO_LIMIT),
-        )
-    except anyio.BrokenWorkerProcess as broken:
-        raise ChildDied(f"The process that ran {task.name} died.") from broken.__cause__
-    if error:
-        raise error from ChildTraceback(trace)
-    return result
+        answer = await _ask(child, Order(task.name, task.sources, payload, max_size))
+    except (anyio.IncompleteRead, anyio.BrokenResourceError):
+        await _end(child)
+        raise ChildDied(
+            f"The process that ran {task.name} died with exit code {child.returncode}."
+        ) from None
+    except BaseException:
+        await _end(child)
+        raise
+    _idle[child] = asyncio.create_task(_retire(child), context=Context())
+    if isinstance(answer, Failure):
+        raise answer.rebuilt() from ChildTraceback(answer.trace)
+    return answer
 
 
-def _in_child(
-    module: str, name: str, payload: str, max_size: int, parent: int
-) -> tuple[str | None, BaseException | None, str]:
-    _die_with(parent)
-    # anyio points stdout at nothing, because its own pipe is there. Prints stay visible this way.
-    sys.stdout = sys.stderr
+async def _start() -> Process:
+    inherited = json.dumps([os.getpid(), list(map(str, sys.path)), sys.argv])
+    return await anyio.open_process(
+        [sys.executable, "-u", "-c", _BOOTSTRAP],
+        stderr=None,
+        env={**os.environ, "BGTASKS_PARENT": inherited},
+        start_new_session=True,  # Out of reach of Ctrl-C, so that its job can drain.
+    )
+
+
+async def _ask(child: Process, order: Order) -> str | Failure | None:
+    assert child.stdin and child.stdout
+    await child.stdin.send(framed(order))
+    answers = BufferedByteReceiveStream(child.stdout)
+    size = int.from_bytes(await answers.receive_exactly(HEADER))
+    answer: str | Failure | None = pickle.loads(await answers.receive_exactly(size))
+    return answer
+
+
+def _take_idle() -> Process | None:
+    loop = asyncio.get_running_loop()
+    for child, retiring in reversed(list(_idle.items())):
+        if retiring.get_loop() is loop and child.returncode is None:
+            _idle.pop(child).cancel()
+            return child
+    return None
+
+
+async def _retire(child: Process) -> None:
+    """End a child that has had no job for a while, or whose event loop is closing."""
     try:
-        if name not in registry.by_name:
-            importlib.import_module(module)
-        task = registry.by_name[name]
-        args, kwargs = task.parameters.as_call(task.parameters.decode(payload))
-        value = task.function(*args, **kwargs)
-        if inspect.iscoroutine(value):
-            value = asyncio.run(value)
-        return None if value is None else task.results.encode(value, max_size), None, ""
-    except BaseException as error:
-        return None, _sendable(error), traceback.format_exc()
+        await asyncio.sleep(_IDLE_FOR)
+    finally:
+        if _idle.pop(child, None):
+            await _end(child)
 
 
-def _sendable(error: BaseException) -> BaseException:
-    """The error, or a stand-in if it would not survive anyio's pipe to the parent."""
-    try:
-        pickle.loads(pickle.dumps(error))
-    except Exception:
-        return RuntimeError("".join(traceback.format_exception_only(error)).strip())
-    return error
-
-
-@cache
-def _die_with(parent: int) -> None:
-    """A child that outlived a killed parent would run on beside its job's replay."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.05)
-        os._exit(1)
-
-    if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
+async def _end(child: Process) -> None:
+    if child.returncode is None:
+        kill(child.pid)
+    await child.aclose()

@@ -1,19 +1,37 @@
 """Resolves annotations one by one, so a name imported only for type checkers harms no other."""
 
+import functools
 import inspect
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    signature_of = inspect.signature
+
+
+def written_as(function: Callable[..., Any]) -> Any:
+    """The `def` or class behind any decorators, partials and callable objects."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return written_as(function.func)
+    return function if hasattr(function, "__qualname__") else type(function).__call__
+
 
 def resolve(annotation: Any, function: Callable[..., Any]) -> Any:
+    """The annotation as an object, or `Any` if there is none or it cannot be evaluated."""
     if annotation is inspect.Parameter.empty:
         return Any
     holder = SimpleNamespace(__annotations__={"value": annotation})
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    namespace = getattr(written_as(function), "__globals__", {})
     try:
         hint = get_type_hints(holder, namespace, include_extras=True)["value"]
-    except (NameError, AttributeError, TypeError):
+    except Exception:
         return Any
     if get_origin(hint) is not Annotated:
         return hint
@@ -27,6 +45,6 @@ def return_type(function: Callable[..., Any]) -> Any:
     if inspect.isclass(function):
         return function
     try:
-        return resolve(inspect.signature(function).return_annotation, function)
+        return resolve(signature_of(function).return_annotation, function)
     except ValueError:  # Some built-in functions have no signature.
         return Any

@@ -3,7 +3,7 @@
 Stored text is a JSON object of the values, or `[values, notes]` where that alone is not enough.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
@@ -12,22 +12,25 @@ from typing_extensions import TypedDict
 
 from bgtasks.errors import PayloadTooLarge
 from bgtasks.tasks.fidelity import Comparison, models_in, tag, untag
+from bgtasks.tasks.survey import Survey, Unfit, too_large
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True, extra="forbid", hide_input_in_errors=True)
 _VERBATIM = (str, int, bool, type(None))
+_TEXT = (str, str | None)
+_WHOLE = (int, int | None)
+_MOST_DIGITS = 4300
+"""The most digits that pydantic reads, though it writes any number."""
 
 
 class Unstorable(TypeError):
     """The value called `name` would not come back as it is."""
 
-    def __init__(self, name: str, reason: str) -> None:
+    def __init__(self, name: str, reason: str, kinds: Collection[type] = ()) -> None:
         super().__init__(name, reason)
         self.name = name
         self.reason = reason
-
-
-class _Changed(Exception):
-    pass
+        self.kinds = kinds
+        """The types in it that may be the cause."""
 
 
 def _adapter_for(annotations: Mapping[str, Any]) -> TypeAdapter[dict[str, Any]]:
@@ -38,7 +41,7 @@ def _adapter_for(annotations: Mapping[str, Any]) -> TypeAdapter[dict[str, Any]]:
     return adapter
 
 
-def _usable(annotation: Any) -> Any:
+def usable(annotation: Any) -> Any:
     """The annotation, or `Any` if pydantic cannot read it: plain JSON values then still pass."""
     try:
         _adapter_for({"value": annotation})
@@ -47,18 +50,26 @@ def _usable(annotation: Any) -> Any:
     return annotation
 
 
+def _takes(annotation: Any, kind: type) -> bool:
+    return annotation is Any or annotation in (kind, kind | None)
+
+
+def _is_huge_number(value: object) -> bool:
+    return isinstance(value, int) and value.bit_length() > _MOST_DIGITS
+
+
 class Codec:
     def __init__(self, annotations: Mapping[str, Any]) -> None:
         try:
             adapter = _adapter_for(annotations)
         except Exception:
-            annotations = {name: _usable(annotation) for name, annotation in annotations.items()}
+            annotations = {name: usable(annotation) for name, annotation in annotations.items()}
             adapter = _adapter_for(annotations)
         self.annotations = annotations
         self._serializer = adapter.serializer
         self._validator = adapter.validator
         self._verbatim = {
-            name: tuple(kind for kind in _VERBATIM if annotation is kind or annotation is Any)
+            name: tuple(kind for kind in _VERBATIM if _takes(annotation, kind))
             for name, annotation in annotations.items()
         }
 
@@ -69,7 +80,9 @@ class Codec:
                 break
         else:
             try:
-                return _within(max_size, to_json(values)).decode()
+                body = _within(max_size, to_json(values))
+                if len(body) <= _MOST_DIGITS or not any(map(_is_huge_number, values.values())):
+                    return body.decode()
             except PydanticSerializationError:
                 pass  # A lone surrogate. The careful way names the value that has it.
         return self._encode_carefully(values, max_size)
@@ -106,31 +119,33 @@ class Codec:
     def _encode_carefully(self, values: dict[str, Any], max_size: int) -> str:
         values = {name: self._widened(name, value) for name, value in values.items()}
         try:
-            return self._encode_checked(values, max_size)
-        except _Changed as together:
+            return self._encode_checked(values, max_size, Survey(max_size))
+        except Unfit as together:
             for name, value in values.items():
+                survey = Survey(max_size)
                 try:
-                    self._encode_checked({name: value}, max_size)
-                except _Changed as alone:
-                    raise Unstorable(name, str(alone)) from None
+                    self._encode_checked({name: value}, max_size, survey)
+                except Unfit as alone:
+                    raise Unstorable(name, str(alone), survey.kinds) from None
             raise Unstorable(", ".join(values), str(together)) from None
 
     def _widened(self, name: str, value: Any) -> Any:
-        if isinstance(value, Iterator):
-            raise Unstorable(name, f"a {type(value).__name__} can be read only once")
         annotation = self.annotations[name]
-        if annotation is str and isinstance(value, str):
+        if annotation in _TEXT and isinstance(value, str):
             return str.__str__(value)
-        return int(value) if annotation is int and isinstance(value, int) else value
+        return int(value) if annotation in _WHOLE and isinstance(value, int) else value
 
-    def _encode_checked(self, values: dict[str, Any], max_size: int) -> str:
+    def _encode_checked(self, values: dict[str, Any], max_size: int, survey: Survey) -> str:
+        for value in values.values():
+            survey.measure(value)
         try:
-            return self._round_trip(values, max_size, tagged=False)
-        except _Changed as plain:
+            # Only a tag masks a secret that its model's own serializer reveals.
+            return self._round_trip(values, max_size, tagged=survey.has_secret)
+        except Unfit as first:
             try:
-                return self._round_trip(values, max_size, tagged=True)
-            except _Changed:
-                raise plain from None
+                return self._round_trip(values, max_size, tagged=not survey.has_secret)
+            except Unfit:
+                raise first from None
 
     def _round_trip(self, values: dict[str, Any], max_size: int, *, tagged: bool) -> str:
         notes: dict[str, Any] = {"tagged": True} if tagged else {}
@@ -146,17 +161,14 @@ class Codec:
             copies = self.decode(text)
             for name, value in values.items():
                 if not comparison.same(value, copies[name]):
-                    raise _Changed(_describe_change(value, copies[name]))
-        except (PayloadTooLarge, _Changed):
+                    raise Unfit(_describe_change(value, copies[name]))
+        except (PayloadTooLarge, Unfit):
             raise
         except ValidationError as error:
-            raise _Changed(explain(error, skip=1)) from None
-        except Exception as error:
+            raise Unfit(explain(error, skip=1)) from None
+        except Exception:
             # The error's own text can quote the value, which must stay out of logs.
-            deep = isinstance(error, RecursionError) or "ircular reference" in str(error)
-            raise _Changed(
-                "it is nested too deeply, or contains itself" if deep else "it has no JSON form"
-            ) from None
+            raise Unfit("it has no JSON form") from None
         if comparison.unset_fields_differ:
             # `exclude_unset=True` in the job must leave out what it left out in the caller.
             notes["unset"] = [
@@ -189,10 +201,7 @@ def explain(error: ValidationError, skip: int = 0) -> str:
 
 def _within(max_size: int, body: bytes) -> bytes:
     if len(body) > max_size:
-        raise PayloadTooLarge(
-            f"The value takes {len(body):,} bytes as JSON, past max_payload of {max_size:,}. "
-            "Save the data elsewhere and pass its path or id, or raise Supervisor(max_payload=)."
-        )
+        raise too_large(max_size)
     return body
 
 
@@ -213,4 +222,4 @@ def _sorted(value: Any) -> Any:
         return sorted(map(_sorted, value), key=to_json)
     if isinstance(value, list | tuple):
         return [_sorted(part) for part in value]
-    return tag(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else tag(value)

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from bgtasks.errors import NotFound, did_you_mean
 from bgtasks.stores.rows import Limit
-from bgtasks.tasks.annotations import return_type
+from bgtasks.tasks.annotations import return_type, written_as
 from bgtasks.tasks.options import Options
 from bgtasks.tasks.parameters import Parameters
 from bgtasks.tasks.results import ResultCodec
@@ -17,10 +18,10 @@ from bgtasks.tasks.timing import Timing
 
 
 class Definition:
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options, caller: FrameType) -> None:
         self.function = function
         self.options = options
-        self.original = inspect.unwrap(function)
+        self.original = written_as(function)
         self.name = options.name or _default_name(function)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(
@@ -44,9 +45,12 @@ class Definition:
         self.result_filters: dict[str, Callable[[Any], Any]] = {}
         """By route, what turns a return value into the JSON that its status URL may show."""
         self.routes_seen: dict[str, object] = {}
-        self.replaces_function = False
+        self.replaces_function = not _still_has_its_name(function, caller)
         """Whether `@background` took the function's name, as opposed to `other = background(f)`."""
-        self._source = _source(self.original)
+        namespaces = caller.f_globals, getattr(self.original, "__globals__", {})
+        self.sources = list(filter(None, map(_name_or_path, namespaces)))
+        """What another process imports or runs to come by this task."""
+        self._origin = _origin(self.original, caller)
         self._check()
 
     @cached_property
@@ -61,8 +65,12 @@ class Definition:
 
     def repeats(self, other: "Definition") -> bool:
         """Whether this is the other one run again: imported twice, reloaded or retyped."""
-        (place, line, run), (other_place, other_line, other_run) = self._source, other._source
-        return place == other_place and (line == other_line or run is None or run is not other_run)
+        (place, lines, run), (other_place, other_lines, other_run) = self._origin, other._origin
+        if self.function is other.function and self.options == other.options:
+            return True
+        return place == other_place and (
+            lines == other_lines or run is None or run is not other_run
+        )
 
     def _check(self) -> None:
         options, parameters = self.options, self.parameters
@@ -116,26 +124,40 @@ def _default_name(function: Callable[..., Any]) -> str:
         if spec := main.get("__spec__"):
             module = spec.name
         elif file := main.get("__file__"):
-            module = _module_of_script(Path(file).resolve())
+            module = _module_of_script(Path(file).absolute())
     return f"{module}.{function.__qualname__}"
 
 
 def _module_of_script(script: Path) -> str:
+    """Its name for a server that is started in the current folder."""
     parts = [script.stem]
     for folder in script.parents:
-        if not (folder / "__init__.py").exists():
+        if not (folder / "__init__.py").exists() or folder.samefile("."):
             break
         parts.insert(0, folder.name)
     return ".".join(parts)
 
 
-def _source(function: Any) -> tuple[object, int, object]:
-    """Where a function was written, its line, and the run of the module that made it."""
+def _name_or_path(namespace: Mapping[str, Any]) -> str | None:
+    """A module's importable name, or a script's absolute path."""
+    if spec := namespace.get("__spec__"):
+        return str(spec.name)
+    return str(Path(file).absolute()) if (file := namespace.get("__file__")) else None
+
+
+def _still_has_its_name(function: Any, caller: FrameType) -> bool:
+    name = getattr(function, "__name__", "")
+    scopes = caller.f_locals, getattr(function, "__globals__", {})
+    return any(scope.get(name) is function for scope in scopes)
+
+
+def _origin(function: Any, caller: FrameType) -> tuple[object, object, object]:
+    """Where a function was written, the lines that made it a task, and that run of its module."""
     namespace = getattr(function, "__globals__", {})
     file = namespace.get("__file__")
     place = (file and Path(file).resolve(), getattr(function, "__qualname__", None))
     line = function.__code__.co_firstlineno if hasattr(function, "__code__") else 0
-    return place, line, file and (namespace.get("__spec__") or namespace)
+    return place, (line, caller.f_lineno), file and (namespace.get("__spec__") or namespace)
 
 
 class Registry:
@@ -151,7 +173,9 @@ class Registry:
                     f"Two different tasks are called {name!r}, so a stored job could run the "
                     "wrong one. Rename a function, or give one @background(name=...)."
                 )
-        self.by_name = {**self.by_name, **dict.fromkeys(names, definition)}
+        replaced = {self.by_name.get(name) for name in names}
+        kept = {name: other for name, other in self.by_name.items() if other not in replaced}
+        self.by_name = kept | dict.fromkeys(names, definition)
 
     def find(self, name: str) -> Definition:
         """The task with this name, or the only one whose name ends with it."""

@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -13,7 +13,8 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 MASK = "**********"
 
-_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+SECRETS = (SecretStr, SecretBytes, Secret)
 _SEQUENCES = (list, tuple, deque)
 
 
@@ -27,42 +28,57 @@ class Comparison:
         kind = type(value)
         if kind is not type(copy):
             return kind is int and type(copy) is float and value == copy
-        if kind in _SCALARS:
+        if kind in SCALARS:
             return bool(value == copy or (value != value and copy != copy))
         if isinstance(value, dict):
-            return (
-                value.keys() == copy.keys()
-                and set(map(type, value)) == set(map(type, copy))
-                and self._all_same(list(value.values()), [copy[key] for key in value])
-            )
-        if isinstance(value, _SEQUENCES):
-            return len(value) == len(copy) and self._all_same(value, copy)
-        if isinstance(value, BaseModel):
-            if value.__pydantic_fields_set__ != copy.__pydantic_fields_set__:
-                self.unset_fields_differ = True
-            return self._all_same(_model_parts(value), _model_parts(copy))
+            return self._same_dict(value, copy)
         if isinstance(value, set | frozenset):
-            return value == copy and set(map(type, value)) == set(map(type, copy))
-        if dataclasses.is_dataclass(value):
-            return self._all_same(_dataclass_parts(value), _dataclass_parts(copy))
+            twins = {member: member for member in copy}
+            return value == copy and self._all_same([*value], [twins[one] for one in value])
+        if isinstance(value, BaseModel):
+            self.unset_fields_differ |= value.model_fields_set != copy.model_fields_set
+            if not self.same(value.__pydantic_private__, copy.__pydantic_private__):
+                return False
+        if isinstance(value, (*_SEQUENCES, BaseModel, *SECRETS)) or _is_dataclass(value):
+            return self._all_same(parts_of(value), parts_of(copy))
         if isinstance(value, datetime):
-            return value.isoformat() == copy.isoformat() and _zone(value) == _zone(copy)
+            return _clock_reading(value) == _clock_reading(copy)
         return bool(value == copy)
 
-    def _all_same(self, values: Any, copies: Any) -> bool:
+    def _same_dict(self, value: dict[Any, Any], copy: dict[Any, Any]) -> bool:
+        if value.keys() != copy.keys():
+            return False
+        # A TypedDict comes back in the order of its fields.
+        twins = {key: key for key in copy}
+        keys = [twins[key] for key in value]
+        return self._all_same([*value, *value.values()], [*keys, *map(copy.get, keys)])
+
+    def _all_same(self, values: Collection[Any], copies: Collection[Any]) -> bool:
         kinds = list(map(type, values))
-        if _SCALARS.issuperset(kinds) and values == copies and kinds == list(map(type, copies)):
+        if SCALARS.issuperset(kinds) and values == copies and kinds == list(map(type, copies)):
             return True
-        return all(map(self.same, values, copies))
+        return len(values) == len(copies) and all(map(self.same, values, copies))
 
 
-def _model_parts(model: BaseModel) -> list[Any]:
-    fields = map(model.__dict__.get, type(model).__pydantic_fields__)
-    return [*fields, model.__pydantic_extra__, model.__pydantic_private__]
+def parts_of(value: Any) -> Collection[Any]:
+    """What a sequence, model, dataclass or secret holds."""
+    if isinstance(value, _SEQUENCES):
+        return value
+    if isinstance(value, BaseModel):
+        return [*map(vars(value).get, type(value).__pydantic_fields__), value.__pydantic_extra__]
+    if _is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    return [value.get_secret_value()] if isinstance(value, SECRETS) else ()
 
 
-def _dataclass_parts(instance: Any) -> list[Any]:
-    return [getattr(instance, field.name) for field in dataclasses.fields(instance)]
+def _is_dataclass(value: object) -> bool:
+    return dataclasses.is_dataclass(type(value))
+
+
+def _clock_reading(moment: datetime) -> object:
+    """All that arithmetic on it depends on. Only a fixed offset is known without a date."""
+    is_fixed = moment.tzinfo is None or moment.tzinfo.utcoffset(None) is not None
+    return moment.isoformat(), _zone(moment), is_fixed
 
 
 def _zone(moment: datetime) -> str | None:
@@ -71,18 +87,12 @@ def _zone(moment: datetime) -> str | None:
 
 def models_in(value: Any) -> Iterator[BaseModel]:
     """Every model inside a value, in an order that its decoded copy shares."""
-    parts: Any = ()
     if isinstance(value, BaseModel):
         yield value
-        parts = _model_parts(value)
-    elif isinstance(value, dict):
-        parts = [value[key] for key in sorted(value, key=str)]
-    elif isinstance(value, _SEQUENCES):
-        parts = value
-    elif dataclasses.is_dataclass(value):
-        parts = _dataclass_parts(value)
+    is_dict = isinstance(value, dict)
+    parts = [value[key] for key in sorted(value, key=str)] if is_dict else parts_of(value)
     for part in parts:
-        if type(part) not in _SCALARS:
+        if type(part) not in SCALARS:
             yield from models_in(part)
 
 
@@ -92,7 +102,7 @@ def tag(value: Any) -> Any:
         return {key: tag(part) for key, part in value.items()}
     if isinstance(value, (*_SEQUENCES, set, frozenset)):
         return [tag(part) for part in value]
-    if isinstance(value, SecretStr | SecretBytes | Secret):
+    if isinstance(value, SECRETS):
         return {"$secret": tag(value.get_secret_value())}
     if isinstance(value, bytes):
         return {"$bytes": base64.b64encode(value).decode()}

@@ -5,39 +5,44 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
+    AsyncContextDecorator,
     AsyncExitStack,
+    ContextDecorator,
     ExitStack,
     asynccontextmanager,
     contextmanager,
 )
 from typing import Any, TypeVar, overload
 
+from bgtasks.tasks.annotations import signature_of, written_as
+
 T = TypeVar("T")
 
 
 class Injection:
     def __init__(self, provider: Callable[..., Any]) -> None:
-        if not callable(provider):
+        if not callable(provider) or isinstance(provider, ContextDecorator | AsyncContextDecorator):
             raise TypeError("inject() takes the function itself: inject(get_db), not get_db().")
-        original = inspect.unwrap(provider)
-        self.is_async = inspect.iscoroutinefunction(original) or inspect.isasyncgenfunction(
-            original
-        )
+        written = written_as(provider)
+        self.is_async = inspect.iscoroutinefunction(written) or inspect.isasyncgenfunction(written)
         if inspect.isfunction(provider):
             _check_needs_nothing(provider)
-        if inspect.isasyncgenfunction(provider):
-            provider = asynccontextmanager(provider)
-        elif inspect.isgeneratorfunction(provider):
-            provider = contextmanager(provider)
         self._provider = provider
 
     async def enter(self, stack: AsyncExitStack) -> Any:
         provided = self._provider()
-        if isinstance(provided, AbstractAsyncContextManager):
-            return await stack.enter_async_context(provided)
-        if inspect.isawaitable(provided):
-            return await provided
-        return _entered(provided, stack)
+        manager = (
+            asynccontextmanager(lambda: provided)() if inspect.isasyncgen(provided) else provided
+        )
+        if not isinstance(manager, AbstractAsyncContextManager):
+            return await provided if inspect.isawaitable(provided) else _entered(provided, stack)
+
+        async def leave(*failure: Any) -> None:
+            await manager.__aexit__(*failure)
+
+        value = await manager.__aenter__()
+        stack.push_async_exit(leave)
+        return value
 
     def enter_sync(self, stack: ExitStack) -> Any:
         return _entered(self._provider(), stack)
@@ -47,12 +52,21 @@ class Injection:
 
 
 def _entered(provided: Any, stack: ExitStack | AsyncExitStack) -> Any:
-    is_manager = isinstance(provided, AbstractContextManager)
-    return stack.enter_context(provided) if is_manager else provided
+    manager = contextmanager(lambda: provided)() if inspect.isgenerator(provided) else provided
+    if not isinstance(manager, AbstractContextManager):
+        return provided
+
+    def leave(*failure: Any) -> None:
+        # Its answer is ignored: `except: db.rollback()` must not turn a failure into a success.
+        manager.__exit__(*failure)
+
+    value = manager.__enter__()
+    stack.push(leave)
+    return value
 
 
 def _check_needs_nothing(provider: Callable[..., Any]) -> None:
-    for name, parameter in inspect.signature(provider).parameters.items():
+    for name, parameter in signature_of(provider).parameters.items():
         variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         required = parameter.default is parameter.empty and not hasattr(provider, "__wrapped__")
         marker = type(parameter.default).__name__ in ("Depends", "Injection")

@@ -1,6 +1,7 @@
 """Calls a task's function with its injected parameters filled."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
@@ -28,4 +29,13 @@ def call_sync(task: Definition, args: Sequence[Any], kwargs: dict[str, Any]) -> 
             if injection.is_async:
                 raise TypeError(f"{task.name}.now() cannot await {injection!r}: pass {name}=.")
             kwargs[name] = injection.enter_sync(stack)
-        return task.function(*args, **kwargs)
+        value = task.function(*args, **kwargs)
+        # Under a plain `def` decorator, an `async def` function has not begun yet.
+        if task.parameters.injections and inspect.iscoroutine(value):
+            return _then_close(value, stack.pop_all())
+        return value
+
+
+async def _then_close(work: Awaitable[Any], stack: ExitStack) -> Any:
+    with stack:
+        return await work

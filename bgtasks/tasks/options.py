@@ -1,10 +1,9 @@
 """The options of a task and of a call, checked as they are given."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from functools import partial
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict
 from uuid import UUID
 
 from bgtasks.errors import did_you_mean
@@ -60,8 +59,9 @@ class CallOptions(_SharedOptions, total=False):
     after: HasId | str | Iterable[HasId | str] | None
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(NamedTuple):
+    """A tuple, because `.using()` copies one for every call."""
+
     name: str | None = None
     aliases: tuple[str, ...] = ()
     queue: str = "default"
@@ -104,7 +104,7 @@ class Options:
         if given.get("at") is not None and given.get("delay") is not None:
             raise ValueError("Give either delay= or at=, not both.")
         later = given.get("delay") is not None and self.at is not None
-        return (replace(self, at=None) if later else self)._with(given, CallOptions, ".using(...)")
+        return (self._replace(at=None) if later else self)._with(given, CallOptions, ".using(...)")
 
     def _with(self, given: Mapping[str, object], allowed: type, where: str) -> "Options":
         changes: dict[str, Any] = {}
@@ -113,19 +113,22 @@ class Options:
                 raise TypeError(_unknown_option(name, allowed.__annotations__, where))
             unset = value is None and getattr(_DEFAULTS, name) is None
             changes[name] = value if unset or name not in _CHECKS else _CHECKS[name](name, value)
-        options = replace(self, **changes)
+        options = self._replace(**changes)
         if options.debounce and (options.unique_for or options.after):
             raise ValueError("debounce= replaces a waiting job, so drop unique_for= and after=.")
         return options
 
 
 def _unknown_option(name: str, allowed: Iterable[str], where: str) -> str:
-    if name in TaskOptions.__annotations__:
-        fix = " It is fixed for the task: give it to @background(...)."
-    elif name in CallOptions.__annotations__:
-        fix = " It belongs to one call: give it to task.using(...)."
+    meant = _OTHER_LIBRARIES.get(name, name)
+    if meant in allowed:
+        fix = f" Did you mean {meant!r}?"
+    elif meant in TaskOptions.__annotations__:
+        fix = f" That is fixed for the task: write @background({meant}=...)."
+    elif meant in CallOptions.__annotations__:
+        fix = f" That belongs to one call: write task.using({meant}=...)."
     else:
-        fix = did_you_mean(_OTHER_LIBRARIES.get(name, name), allowed)
+        fix = did_you_mean(name, allowed)
     return f"{where} has no option {name!r}.{fix or ' It takes ' + ', '.join(allowed) + '.'}"
 
 
@@ -135,12 +138,19 @@ def _labels(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(units.label(name, getattr(one, "id", one)) for one in values))
 
 
+def _lower_labels(name: str, value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(one.lower() for one in _labels(name, value)))
+
+
 def _unique(name: str, value: object) -> str | bool:
     if isinstance(value, bool):
         return value
     if not isinstance(value, str | int | UUID) or value == "":
         raise TypeError(f"{name} must be a key, or True for the arguments, not {value!r}.")
-    return str(value)
+    # A key is only ever hashed, so any text will do that can be encoded.
+    return (
+        (value if isinstance(value, str) else str(value)).encode(errors="backslashreplace").decode()
+    )
 
 
 _DEFAULTS = Options()
@@ -151,6 +161,12 @@ _OTHER_LIBRARIES = {
     "countdown": "delay",
     "eta": "at",
     "rate_limit": "rate",
+    "retry_backoff": "backoff",
+    "time_limit": "timeout",
+    "job_id": "unique",
+    "schedule": "cron",
+    "interval": "every",
+    "tz": "timezone",
 }
 _CHECKS: Mapping[str, Callable[[str, Any], object]] = {
     "name": units.label,
@@ -173,7 +189,7 @@ _CHECKS: Mapping[str, Callable[[str, Any], object]] = {
     "concurrency": units.whole,
     "rate": units.rate,
     "per": units.label,
-    "after": _labels,
+    "after": _lower_labels,
     "executor": partial(units.choice, choices=("process",)),
-    "headers": lambda name, value: tuple(header.lower() for header in _labels(name, value)),
+    "headers": _lower_labels,
 }

@@ -1,17 +1,19 @@
 """A task's parameters: binding a call to them, storing it, and making the same call again."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
-from typing import Any, get_origin
+from itertools import takewhile
+from typing import Any, Optional, get_args, get_origin
 
-from pydantic import ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from starlette.requests import Request
 
 from bgtasks.errors import did_you_mean
-from bgtasks.tasks.annotations import resolve
-from bgtasks.tasks.codec import Codec, Unstorable, explain, shown
+from bgtasks.tasks.advice import advice as advice
+from bgtasks.tasks.annotations import resolve, signature_of
+from bgtasks.tasks.codec import Codec, Unstorable, explain, shown, usable
 from bgtasks.tasks.inject import Injection
 from bgtasks.tasks.request_snapshot import RequestSnapshot
 
@@ -23,7 +25,7 @@ class Parameters:
     def __init__(self, function: Callable[..., Any], task: str) -> None:
         self._function = function
         self._task = task
-        whole = inspect.signature(function)
+        whole = signature_of(function)
         self.injections: dict[str, Injection] = {}
         for name, parameter in whole.parameters.items():
             if isinstance(parameter.default, Injection):
@@ -63,18 +65,18 @@ class Parameters:
 
     @cached_property
     def codec(self) -> Codec:
-        annotations = {**self.annotations, _POSITIONAL: list[str]}
+        annotations: dict[str, Any] = {_POSITIONAL: list[str]}
         for name, parameter in self.signature.parameters.items():
-            each: Any = annotations[name]
-            if parameter.kind is Parameter.VAR_POSITIONAL:
-                annotations[name] = tuple[each, ...]
-            elif parameter.kind is Parameter.VAR_KEYWORD:
-                annotations[name] = dict[str, each]
-            elif parameter.default is None and each is not Any:
-                annotations[name] = each | None
+            annotations[name] = _stored_as(parameter, self.annotations[name])
         if self.request_name:
             annotations[self.request_name] = RequestSnapshot
         return Codec(annotations)
+
+    @cached_property
+    def _supplied(self) -> int:
+        """How many leading parameters no caller could fill, so that a decorator must."""
+        leading = map(self.annotations.get, self._positional if self._wrapped else ())
+        return len(list(takewhile(_has_no_json_form, leading)))
 
     def expect_request(self) -> str:
         """Starlette passes its endpoint the request, however the parameter is annotated."""
@@ -95,7 +97,7 @@ class Parameters:
             if not (fits and self.required <= values.keys() <= self._names):
                 self._bind(args, kwargs)
         else:
-            values = self._bind(args, kwargs)
+            values = self._bind(args, kwargs, self._supplied if args else 0)
         try:
             return values, self.codec.encode(values, max_size)
         except Unstorable as error:
@@ -116,6 +118,8 @@ class Parameters:
             raise TypeError(explain(error)) from None
         if not self.required <= values.keys():
             raise TypeError(f"{', '.join(sorted(self.required - values.keys()))}: missing")
+        if _POSITIONAL in values:
+            self._check_order(values[_POSITIONAL])
         return values
 
     def parse(self, outside: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,30 +176,50 @@ class Parameters:
             values[_POSITIONAL] = list(signature.bind_partial(*args).arguments)
         return values
 
+    def _check_order(self, stored: list[str]) -> None:
+        names = list(self.signature.parameters)
+        first = names.index(stored[0]) if self._wrapped else 0
+        if names[first : first + len(stored)] != stored:
+            raise TypeError(f"{', '.join(stored)}: passed by position, and since moved")
+
     def _refusal(self, error: Unstorable, value: object) -> str:
-        return (
+        message = (
             f"The argument {error.name!r} of {self._task} cannot be stored as it is "
-            f"({type(value).__name__}): {error.reason}. {advice(type(value))}"
+            f"({type(value).__name__}): {error.reason}. {advice(*error.kinds)}"
         )
+        parameter = self.signature.parameters.get(error.name)
+        written = parameter and parameter.annotation
+        if (
+            isinstance(written, str)
+            and "Any" not in written
+            and self.annotations[error.name] is Any
+        ):
+            message += (
+                f" Its annotation {written!r} cannot be evaluated: import or define those names "
+                "at the top of the module, outside `if TYPE_CHECKING`."
+            )
+        return message
 
 
-def advice(kind: type) -> str:
-    """What to pass in place of a value of this type."""
-    names = " ".join(f"{base.__module__}.{base.__name__}" for base in kind.__mro__).lower()
-    if "uploadfile" in names or "iobase" in names:
-        return "Save the file first, and pass its path."
-    if "request" in names or "httpconnection" in names:
-        return "Pass the parts of the request that the job needs."
-    if any(word in names for word in ("session", "connection", "engine", "client", "pool")):
-        return "Let each attempt open its own, with a parameter like `*, db = inject(get_db)`."
-    if hasattr(kind, "__table__") or hasattr(kind, "_meta"):
-        return "Pass the row's id, and load it in the job."
-    if "builtins.method" in names or "builtins.function" in names:
-        return "Pass the data that it needs, and call it in the job."
-    return (
-        "Pass plain JSON or an id, annotate the parameter with the value's exact type, or have "
-        "inject() supply it."
-    )
+def _stored_as(parameter: Parameter, annotation: Any) -> Any:
+    """The type that a parameter's value is stored and read as."""
+    if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+        each: Any = usable(annotation)
+        return dict[str, each] if parameter.kind is Parameter.VAR_KEYWORD else tuple[each, ...]
+    if (get_origin(annotation) or annotation) in (Iterable, Collection):
+        item: Any = next(iter(get_args(annotation)), Any)
+        annotation = list[item]  # pydantic would hand the job an iterator of its own.
+    # `q: str = None`, and FastAPI's `q: str = Query(None)`, are optional in all but name.
+    default = getattr(parameter.default, "default", parameter.default)
+    return Optional[annotation] if default is None and annotation is not Any else annotation  # noqa: UP045
+
+
+def _has_no_json_form(annotation: Any) -> bool:
+    try:
+        TypeAdapter(annotation)
+    except PydanticUserError:
+        return True
+    return False
 
 
 def shown_arguments(payload: str) -> dict[str, Any]:

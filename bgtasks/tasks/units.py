@@ -84,6 +84,8 @@ def moment(name: str, value: object) -> float:
             f"{name} is a naive datetime, which could mean any time zone. Give it one, as in "
             "datetime.now(UTC) or tzinfo=ZoneInfo('Europe/Berlin')."
         )
+    if not 1970 <= value.year < 2200:
+        raise ValueError(f"{name} must be in a year from 1970 to 2199, not {value.year}.")
     return value.timestamp()
 
 
