@@ -38,7 +38,7 @@ def source(tmp_path):
     """The tree as it is now, committed or not."""
     source = tmp_path / "source"
     shutil.copytree(ROOT / "bgtasks", source / "bgtasks")
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "pytest_bgtasks.py", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, source)
     for license in ROOT.glob("LICENSE*"):
         shutil.copy(license, source)
@@ -69,6 +69,7 @@ def test_it_installs_and_runs_a_job(requirement, source, tmp_path):
     files = files_in(installed / "bgtasks")
     assert files == files_in(source / "bgtasks")
     assert {path.suffix for path in files} >= {".sql", ".lua", ".html", ".typed"}
+    assert (installed / "pytest_bgtasks.py").exists()
 
     (tmp_path / "main.py").write_text(APP)
     env = {**os.environ, "PYTHONPATH": str(installed), "BGTASKS_URL": "sqlite:///jobs.db"}

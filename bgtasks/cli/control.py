@@ -14,8 +14,8 @@ from bgtasks.records import ScheduleInfo
 from bgtasks.selection import Action, Filters
 from bgtasks.tasks import units
 
-Ids = Annotated[list[str] | None, Argument(metavar="[ID]...", help="Jobs; or give filters.")]
-QueueName = Annotated[str, Argument(metavar="[QUEUE]")]
+Ids = Annotated[list[str] | None, Argument(metavar="ID", help="Jobs; or give filters.")]
+QueueName = Annotated[str, Argument(metavar="QUEUE")]
 
 _WORDS: dict[Action, tuple[str, str]] = {
     "retry": ("Retrying", "Retried"),
@@ -151,9 +151,9 @@ def _set_paused(queue: str, paused: bool, app: str | None, url: str | None) -> N
 
 def schedules(
     action: Annotated[
-        str, Argument(metavar="[ACTION]", help="list, trigger, pause, resume or remove.")
+        str, Argument(metavar="ACTION", help="list, trigger, pause, resume or remove.")
     ] = "list",
-    id: Annotated[str | None, Argument(metavar="[ID]", help="The schedule to act on.")] = None,
+    id: Annotated[str | None, Argument(metavar="ID", help="The schedule to act on.")] = None,
     app: options.App = None,
     url: options.Url = None,
     json: options.Json = False,

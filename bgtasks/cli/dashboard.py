@@ -38,8 +38,10 @@ def dashboard(
         )
         # uvicorn stops on a signal and then raises it again, before we have closed the store.
         with _listen(port) as listener, stop_requested() as stop:
-            say(f"Dashboard: http://{_LOOPBACK}:{listener.getsockname()[1]}/bgtasks/")
+            url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/bgtasks/"
+            say(f"Dashboard: {url}")
             say(f"Token:     {token}")
+            say(f"Log in:    {url}#token={token}")
             if not stop.is_set():
                 await uvicorn.Server(config).serve([listener])
 

@@ -20,7 +20,7 @@ def enqueue(
     task: Annotated[str, Argument(metavar="TASK", help="Its name, or a unique suffix of it.")],
     words: Annotated[
         list[str] | None,
-        Argument(metavar="[KEY=VALUE]...", help="Its arguments. KEY:=VALUE is always JSON."),
+        Argument(metavar="KEY=VALUE", help="Its arguments. KEY:=VALUE is always JSON."),
     ] = None,
     app: options.App = None,
     url: options.Url = None,

@@ -13,7 +13,6 @@ from typing import Protocol
 from bgtasks.operations import as_json
 
 _PASSWORDS = re.compile(r"(://[^\s:/]*:)\S+(?=@)|(password=)[^\s&]+", re.IGNORECASE)
-_WIDER_THAN_ANY_TABLE = 10_000
 
 
 class CommandError(Exception):
@@ -62,20 +61,13 @@ def say_json(record: object) -> None:
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column is never broken over lines, because it is what people copy."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """A row is one line, whatever the terminal's width, so that it can be copied or searched."""
+    from rich.cells import cell_len, set_cell_size
 
-    table = Table(box=None, pad_edge=False, show_header=any(headings))
-    for index, heading in enumerate(headings):
-        table.add_column(heading, no_wrap=index == 0, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(as_text(cell)) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _WIDER_THAN_ANY_TABLE)
-    with console.capture() as drawn:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in drawn.get().splitlines()), flush=True)
+    lines = [[as_text(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(map(set_cell_size, line, widths)).rstrip())
 
 
 @contextmanager

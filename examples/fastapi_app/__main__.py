@@ -28,7 +28,7 @@ The bgtasks example is at {base}. In another terminal, try:
            sync_billing outage=true --wait
 
   Health:     {base}/bgtasks/health
-  Dashboard:  {base}/bgtasks/
+  Dashboard:  {base}/bgtasks/#token={token}
   Token:      {token}
 """
 

@@ -30,6 +30,9 @@ class Router:
     def __init__(self, **apps): self._apps = apps
     async def __call__(self, scope, receive, send): await self._apps[scope["type"]](scope)
 app = Router(http=wrapped)""",
+    "litestar": """
+from litestar import Litestar
+app = GZipMiddleware(BackgroundMiddleware(Litestar(logging_config=None), supervisor=supervisor))""",
     "quart": """
 from quart import Quart
 app = Quart(__name__)

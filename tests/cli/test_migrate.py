@@ -3,6 +3,7 @@ import itertools
 import tracemalloc
 from contextlib import asynccontextmanager
 
+import asyncpg
 import pytest
 
 from bgtasks import Abort, Conflict, Supervisor, background, batch, current_job
@@ -208,3 +209,18 @@ async def test_large_payloads_are_moved_a_few_at_a_time(work):
         assert tracemalloc.get_traced_memory()[1] < 24 * 2**20
     finally:
         tracemalloc.stop()
+
+
+async def test_a_job_from_a_users_own_transaction_is_moved(work, postgres_server):
+    url = postgres_server.fresh_url()
+    connection = await asyncpg.connect(url.partition("?")[0])
+    try:
+        async with (
+            connection.transaction(),
+            Supervisor(url, run_jobs=False),
+            batch(connection=connection),
+        ):
+            work("committed after the last worker had gone")
+    finally:
+        await connection.close()
+    assert (await migrate(url, NEW)).jobs == 1
