@@ -4,11 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from contextvars import Context
-from functools import partial
 from typing import Any, TypeVar
-
-import anyio
 
 from bgtasks.clock import Clock
 from bgtasks.engine import harness, housekeeping, joining, shutdown
@@ -16,6 +12,7 @@ from bgtasks.engine.changes import Changes
 from bgtasks.engine.depth import Depth
 from bgtasks.engine.dispatcher import Dispatcher
 from bgtasks.engine.job import Call
+from bgtasks.engine.life import Life
 from bgtasks.engine.locate import open_engines
 from bgtasks.engine.loop_thread import run_on
 from bgtasks.engine.scheduler import Scheduler
@@ -32,8 +29,6 @@ from bgtasks.stores.contract import Store
 from bgtasks.stores.rows import Commit, Count, NewJob, Reply, Step
 
 T = TypeVar("T")
-
-_TASK_NAME = "bgtasks"
 
 
 class Engine:
@@ -57,7 +52,7 @@ class Engine:
         self.next_due: float | None = None
         """When a waiting job could next start, as of the latest commit."""
         self._own_parts: tuple[Store, Clock] | None = None
-        self._life: asyncio.Task[None] | None = None
+        self._life: Life | None = None
 
     async def open(self, *, create: bool = True, on_demand: bool = False) -> None:
         """Open the store and accept calls. No job starts before `serve`."""
@@ -77,14 +72,12 @@ class Engine:
         self.cores = asyncio.Semaphore(os.cpu_count() or 1)
         self.refresh_wrappers()
         async with AsyncExitStack() as on_failure:
-            on_failure.callback(self._give_back)
+            on_failure.callback(self.give_back)
             await self.store.open(create=create)
             on_failure.push_async_callback(self.store.close)
-            self.presence = await joining.join(self)
+            presence = await joining.join(self)
             on_failure.pop_all()
-        self._closing = asyncio.Event()
-        # A task of its own lets the supervisor be opened in one task and closed in another.
-        self._life = self.loop.create_task(self._live(), name=_TASK_NAME, context=Context())
+        self._life = Life(self, presence)
         self.is_open = True
         open_engines.append(self)
         if stranded and self.store is former_store:
@@ -94,6 +87,10 @@ class Engine:
         """Use another store and clock from the next opening until the closing."""
         self._own_parts = self._own_parts or (self.store, self.clock)
         self.store, self.clock = store, clock
+
+    def give_back(self) -> None:
+        if self._own_parts:
+            (self.store, self.clock), self._own_parts = self._own_parts, None
 
     @property
     def has_borrowed(self) -> bool:
@@ -116,19 +113,17 @@ class Engine:
         await shutdown.drain(self, self.settings.shutdown_timeout)
 
     async def close(self) -> None:
-        if self._life and not self._life.done():
-            self._closing.set()
-            with anyio.CancelScope(shield=True):
-                await asyncio.shield(self._life)
+        if self._life:
+            await self._life.end()
 
     async def wait_closed(self) -> None:
         if self._life:
-            await asyncio.wait([self._life])
+            await asyncio.wait([self._life.task])
 
     @property
     def loop_is_closing(self) -> bool:
         """Whether every task is being cancelled, as at the end of `asyncio.run`."""
-        return self._life is not None and self._life.cancelling() > 0
+        return self._life is not None and self._life.task.cancelling() > 0
 
     def check_open(self) -> None:
         if not self.is_open:
@@ -214,61 +209,16 @@ class Engine:
         if self in open_engines:
             open_engines.remove(self)
 
-    async def _live(self) -> None:
-        try:
-            async with anyio.create_task_group() as loops:
-                start = partial(loops.start_soon, name=_TASK_NAME)
-                start(self.writer.run)
-                start(self.scheduler.run)
-                for chore, interval in (
-                    (housekeeping.recover, housekeeping.INTERVAL),
-                    (housekeeping.take_stock, housekeeping.INTERVAL),
-                    (housekeeping.resynchronise, 10 * housekeeping.INTERVAL),
-                ):
-                    start(housekeeping.repeat, partial(chore, self), interval)
-                await self._closing.wait()
-                await self.drain()
-                loops.cancel_scope.cancel()
-        finally:
-            # Also when the loop cancels all its tasks, which is how it ends with no lifespan.
-            if not self.loop.is_closed():
-                try:
-                    await shutdown.flush_and_leave(self)
-                finally:
-                    await self._let_go()
-
     async def _end_former_life(self) -> list[NewJob]:
         """Make way for a new opening. Returns the jobs that a closed loop never got to store."""
-        if self._life is None or self._life.done():
+        life = self._life
+        if life is None or life.task.done():
             return []
-        if not self.loop.is_closed():
-            if not self.on_demand:
-                raise RuntimeError("This supervisor is open already. Open it in one place only.")
-            await run_on(self.loop, self.close())
-            return []
-        stranded = self.writer.unsent
-        # Left to the garbage collector, these coroutines would unwind in the new life's midst.
-        for attempt in list(self.dispatcher.attempts.values()):
-            with suppress(RuntimeError):
-                attempt.abandon()
-        for task in asyncio.all_tasks(self.loop):
-            if task.get_name() == _TASK_NAME and (coroutine := task.get_coro()):
-                with suppress(BaseException):
-                    coroutine.close()
-        self._life = None
-        await self._let_go()
-        return stranded
-
-    async def _let_go(self) -> None:
-        self.stop_accepting()
-        self.dispatcher.wake_at(None)
-        self.watchdog.end()
-        self.threads.close(when_quiet=self.presence.end)
-        try:
-            await self.store.close()
-        finally:
-            self._give_back()
-
-    def _give_back(self) -> None:
-        if self._own_parts:
-            (self.store, self.clock), self._own_parts = self._own_parts, None
+        if self.loop.is_closed():
+            self._life, stranded = None, self.writer.unsent
+            await life.clear_away()
+            return stranded
+        if not self.on_demand:
+            raise RuntimeError("This supervisor is open already. Open it in one place only.")
+        await run_on(self.loop, life.end())
+        return []

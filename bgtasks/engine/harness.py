@@ -1,5 +1,6 @@
 """The seam through which `bgtasks.testing` takes charge of every supervisor in the process."""
 
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -18,6 +19,9 @@ class Harness(Protocol):
 
     def failed(self, attempt: "Attempt", error: BaseException) -> None:
         """Hear of an attempt's error."""
+
+    def waiting_for(self, id: str) -> AbstractAsyncContextManager[None]:
+        """Surround a wait for a job, which is endless if the test never runs that job."""
 
 
 active: Harness | None = None

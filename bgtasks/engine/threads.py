@@ -45,7 +45,7 @@ class Running:
         return self._waiter
 
     def result(self) -> Any:
-        if self._error:
+        if self._error is not None:
             raise self._error
         return self._value
 

@@ -6,14 +6,15 @@ from contextlib import suppress
 
 from bgtasks.clock import CancelTimer, Clock
 
+_Timer = tuple[float, asyncio.AbstractEventLoop, Callable[[], object]]
+
 
 class ManualClock(Clock):
     """For `Supervisor(clock=...)`. Any thread may move it."""
 
     def __init__(self, now: float = 1_800_000_000.0) -> None:
         self._now = now
-        self._timers: dict[object, tuple[float, asyncio.AbstractEventLoop, Callable[[], object]]]
-        self._timers = {}
+        self._timers: dict[object, _Timer] = {}
 
     def now(self) -> float:
         return self._now
@@ -22,9 +23,9 @@ class ManualClock(Clock):
         loop, key = asyncio.get_running_loop(), object()
         self._timers[key] = when, loop, callback
         # Checked afterwards, so that a move made by another thread just now is not missed.
-        if when <= self._now and self._timers.pop(key, None):
+        if when <= self._now and self._take(key):
             return loop.call_soon(callback).cancel
-        return lambda: self._timers.pop(key, None)
+        return lambda: self._take(key)
 
     def align(self, store_time: float, asked_at: float) -> None:
         """It follows no store."""
@@ -35,6 +36,10 @@ class ManualClock(Clock):
     def move_to(self, now: float) -> None:
         self._now = now
         for key, (when, loop, callback) in self._timers.copy().items():
-            if when <= now and self._timers.pop(key, None):
+            if when <= now and self._take(key):
                 with suppress(RuntimeError):  # The loop has closed.
                     loop.call_soon_threadsafe(callback)
+
+    def _take(self, key: object) -> bool:
+        """Remove a timer. Of several threads that try, only one is told that it did."""
+        return self._timers.pop(key, None) is not None

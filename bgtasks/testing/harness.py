@@ -4,7 +4,10 @@ A supervisor stays on the loop where its app opened it. One that is needed while
 open is parked: opened on a loop of the harness's own, until an app opens it again.
 """
 
+import asyncio
 import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from bgtasks.engine import harness
@@ -27,8 +30,9 @@ class Failure(NamedTuple):
 
 
 class MemoryHarness:
-    def __init__(self, clock: ManualClock) -> None:
+    def __init__(self, clock: ManualClock, timeout: float | None) -> None:
         self.clock = clock
+        self.timeout = timeout
         self.failures: list[Failure] = []
         self._began = clock.now()
         self._stores: dict[Engine, KeepingStore] = {}
@@ -48,6 +52,19 @@ class MemoryHarness:
 
     def failed(self, attempt: Attempt, error: BaseException) -> None:
         self.failures.append(Failure(attempt, error))
+
+    @asynccontextmanager
+    async def waiting_for(self, id: str) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self.timeout) as patience:
+                yield
+        except TimeoutError:
+            if not patience.expired():
+                raise
+            raise RuntimeError(
+                f"Waited {self.timeout:g} s for job {id}, but in this test jobs run only when "
+                "asked. Call background_jobs.drain() or advance() first."
+            ) from None
 
     async def begin(self, caller: Caller) -> None:
         """Take charge, also of the apps that a longer-lived fixture has already started."""
@@ -80,9 +97,7 @@ class MemoryHarness:
             rows += self._parking.submit(store.rows(unsent, self.clock.now())).result()
         return sorted(rows, key=lambda row: row.id)
 
-    async def run_until(
-        self, end: float, caller: Caller, *, timeout: float | None, stop_at_failure: bool
-    ) -> None:
+    async def run_until(self, end: float, caller: Caller, *, stop_at_failure: bool) -> None:
         """Run what is due, then move to each time that more falls due, as far as `end`."""
         engines = [self._opened(engine) for engine in list(self._stores) or [self._default]]
         # An async test's resources live on its loop, so jobs with no app of their own run there.
@@ -91,7 +106,7 @@ class MemoryHarness:
             for engine in visitors:
                 await engine.open(on_demand=True)
             while True:
-                due = await self._settle(engines, caller, timeout)
+                due = await self._settle(engines, caller)
                 if self.clock.now() >= end or (stop_at_failure and self.failures):
                     return
                 self.clock.move_to(min([end, *due]))
@@ -99,16 +114,15 @@ class MemoryHarness:
             for engine in visitors:
                 await caller.run_on(self._parking.loop, engine.open(on_demand=True))
 
-    async def _settle(
-        self, engines: list[Engine], caller: Caller, timeout: float | None
-    ) -> list[float]:
+    async def _settle(self, engines: list[Engine], caller: Caller) -> list[float]:
         """Give the engines turns until none has work, and say when each will next have some."""
         while True:
             turns = []
             for engine in engines:
                 # Beside an app, the default supervisor would make every tick a second time.
                 since = None if engine is self._default and len(engines) > 1 else self._began
-                turns.append(await caller.run_on(engine.loop, take_turn(engine, since, timeout)))
+                turn = take_turn(engine, since, self.timeout)
+                turns.append(await caller.run_on(engine.loop, turn))
             # One supervisor's job may have given work to another.
             if len(engines) == 1 or not any(turn.ran_jobs for turn in turns):
                 return [turn.next_due for turn in turns if turn.next_due is not None]

@@ -21,11 +21,11 @@ class BackgroundJobs:
     """Inside `with` or `async with`, all jobs are kept in memory and run only when asked.
 
     The clock stands at `now`, by default the present, until `advance` moves it. `timeout` is the
-    real seconds that the jobs of one moment may take.
+    real time that the jobs of one moment, or a wait for a job, may take.
     """
 
-    def __init__(self, *, now: datetime | None = None, timeout: float | None = 30) -> None:
-        self.timeout = timeout
+    def __init__(self, *, now: datetime | None = None, timeout: Duration | None = 30) -> None:
+        self._timeout = None if timeout is None else units.positive_seconds("timeout", timeout)
         self._start = None if now is None else units.moment("now", now)
         self._active: MemoryHarness | None = None
 
@@ -110,7 +110,7 @@ class BackgroundJobs:
             raise RuntimeError("BackgroundJobs is in use already, perhaps as background_jobs.")
         # Whole seconds, so that no time loses precision in a datetime or in the store.
         start = time.time() // 1 if self._start is None else self._start
-        self._active = MemoryHarness(ManualClock(start))
+        self._active = MemoryHarness(ManualClock(start), self._timeout)
         try:
             await self._active.begin(caller)
         except BaseException:
@@ -127,9 +127,7 @@ class BackgroundJobs:
         """Returns the error to raise, which a coroutine would spoil if it is a `StopIteration`."""
         failures = self._harness.failures
         failures.clear()
-        await self._harness.run_until(
-            self._end_of(time), caller, timeout=self.timeout, stop_at_failure=raise_errors
-        )
+        await self._harness.run_until(self._end_of(time), caller, stop_at_failure=raise_errors)
         if not (raise_errors and failures):
             return None
         (attempt, error), *others = failures

@@ -28,7 +28,7 @@ async def take_turn(engine: Engine, schedules_since: float | None, timeout: floa
         raise TimeoutError(
             f"Jobs were still running after {timeout:g} s: {', '.join(running) or 'ever new ones'}."
             " The test's clock stands still meanwhile, so a job cannot wait for a delayed one. "
-            "If they are only slow, raise background_jobs.timeout."
+            "If they are only slow, use @pytest.mark.background_jobs(timeout=...)."
         ) from None
     finally:
         engine.scheduler.awake_since, engine.dispatcher.serving = None, False

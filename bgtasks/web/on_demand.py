@@ -13,6 +13,7 @@ from contextlib import suppress
 from contextvars import Context
 from functools import cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from starlette.types import ASGIApp, Scope
 
@@ -26,14 +27,18 @@ from bgtasks.web.lifespan import attach
 
 class _Opening(NamedTuple):
     loop: asyncio.AbstractEventLoop
-    done: Future[None]
+    outcome: Future[None]
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.loop.is_running() and not self.outcome.done()
 
 
 _lock = threading.Lock()
-_openings: dict[Engine, _Opening] = {}
+_openings: WeakKeyDictionary[Engine, _Opening] = WeakKeyDictionary()
 
 
-def loop_ends_with_request(scope: Scope) -> bool:
+def _loop_ends_with_request(scope: Scope) -> bool:
     """True under Starlette's `TestClient` without `with`, which alone offers this extension."""
     return "http.response.debug" in (scope.get("extensions") or ())
 
@@ -42,34 +47,30 @@ async def ensure_open(engine: Engine, app: ASGIApp, scope: Scope) -> None:
     """Requests that arrive together, on any loops, wait for one opening."""
     with _lock:
         opening = _openings.get(engine)
-        if opening is None or not opening.loop.is_running():
+        if opening is None or not opening.is_under_way:
             if engine.is_open and engine.loop.is_running():
                 return
             attach(engine, app, scope)
             opening = _openings[engine] = _begin_opening(engine, scope)
     # No one request may cancel what the others wait for.
-    await asyncio.shield(asyncio.wrap_future(opening.done))
+    await asyncio.shield(asyncio.wrap_future(opening.outcome))
 
 
 def _begin_opening(engine: Engine, scope: Scope) -> _Opening:
-    lasting = loop_ends_with_request(scope)
+    lasting = _loop_ends_with_request(scope)
     loop = _lasting_loop() if lasting else asyncio.get_running_loop()
     work = _open(engine, replacing=_engines_on(loop) if lasting else [])
     return _Opening(loop, Context().run(lambda: asyncio.run_coroutine_threadsafe(work, loop)))
 
 
 async def _open(engine: Engine, replacing: list[Engine]) -> None:
-    try:
-        # A test suite's earlier apps are never shut down, and would take this one's jobs.
-        for earlier in replacing:
-            with suppress(RuntimeError, StoreError):
-                if await selection.is_idle(earlier):
-                    await earlier.close()
-        await engine.open(on_demand=True)
-        await engine.serve()
-    finally:
-        with _lock:
-            _openings.pop(engine, None)
+    # A test suite's earlier apps are never shut down, and would take this one's jobs.
+    for earlier in replacing:
+        with suppress(RuntimeError, StoreError):
+            if await selection.is_idle(earlier):
+                await earlier.close()
+    await engine.open(on_demand=True)
+    await engine.serve()
 
 
 def _engines_on(loop: asyncio.AbstractEventLoop) -> list[Engine]:

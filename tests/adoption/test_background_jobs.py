@@ -133,6 +133,7 @@ def test_a_drain_raises_a_timeout(background_jobs):
         background_jobs.drain()
 
 
+@pytest.mark.background_jobs(timeout=1)
 def test_a_drain_that_cannot_end_names_the_task(background_jobs):
     released = asyncio.Event()
 
@@ -140,7 +141,6 @@ def test_a_drain_that_cannot_end_names_the_task(background_jobs):
     async def stuck():
         await released.wait()
 
-    background_jobs.timeout = 1
     with Supervisor(shutdown_timeout=0):
         stuck()
         with pytest.raises(TimeoutError, match="still running after 1 s: stuck"):

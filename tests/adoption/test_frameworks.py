@@ -4,6 +4,12 @@ import psycopg
 import pytest
 
 
+@pytest.fixture
+def database_url(processes, postgres_server):
+    processes.env["DATABASE_URL"] = postgres_server.fresh_url().partition("?")[0]
+    return processes.env["DATABASE_URL"]
+
+
 @pytest.mark.parametrize("framework", ["fastapi", "starlette", "litestar", "quart", "django"])
 def test_jobs_share_their_requests_fate_and_see_the_app(processes, framework):
     if framework == "django":
@@ -19,11 +25,10 @@ def test_jobs_share_their_requests_fate_and_see_the_app(processes, framework):
     assert server.output.count("Welcome to") == 1
 
 
-def test_django_jobs_leave_no_connection_to_go_stale(processes, postgres_server):
-    url = processes.env["DATABASE_URL"] = postgres_server.fresh_url()
+def test_django_jobs_leave_no_connection_to_go_stale(processes, database_url):
     assert processes.run("-m", "on_django").returncode == 0
     server = processes.serve("on_django:app")
-    with psycopg.connect(url, autocommit=True) as database:
+    with psycopg.connect(database_url, autocommit=True) as database:
         connections = "SELECT pid FROM pg_stat_activity WHERE application_name = 'shop'"
         for name in ("Ada", "Bob"):
             server.client.post(f"/signup?name={name}")
@@ -31,7 +36,7 @@ def test_django_jobs_leave_no_connection_to_go_stale(processes, postgres_server)
             server.wait_until(lambda: not database.execute(connections).fetchall())
 
 
-def test_django_jobs_survive_a_connection_that_broke_in_an_earlier_one(processes, postgres_server):
+def test_django_jobs_survive_a_connection_that_broke_in_an_earlier_one(processes, database_url):
     script = processes.write(
         "broken.py",
         """
@@ -56,7 +61,7 @@ def test_django_jobs_survive_a_connection_that_broke_in_an_earlier_one(processes
             print(*(job.state for job in jobs.all()))
         """,
     )
-    run = processes.run(script, env={"DATABASE_URL": postgres_server.fresh_url()})
+    run = processes.run(script)
     assert run.output.endswith("dead succeeded dead succeeded\n"), run.output
 
 

@@ -139,6 +139,40 @@ def test_a_suite_passes_and_never_touches_its_store(processes, plugin, options, 
     assert not list(processes.folder.glob("*.db*"))
 
 
+@pytest.mark.parametrize("plugin", ["asyncio", "anyio"])
+def test_an_app_that_an_async_fixture_keeps_running_between_tests(processes, plugin):
+    processes.write("main.py", APP)
+    processes.write(
+        "test_app.py",
+        """
+        import pytest
+        from main import loops, sent, signup, supervisor
+
+        @pytest.fixture(scope="module")
+        def anyio_backend():
+            return "asyncio"
+
+        @pytest.fixture(scope="module")
+        async def running(anyio_backend):
+            async with supervisor:
+                yield
+
+        @pytest.mark.anyio
+        @pytest.mark.parametrize("email", "abc")
+        async def test_signup(running, background_jobs, email):
+            await signup(email)
+            assert len(background_jobs.all()) == 1
+            await background_jobs.drain_async()
+            assert sent.pop() == (email, None) and len(set(loops)) == 1
+        """,
+    )
+    one_loop = [*SESSION_LOOP, "-o", "asyncio_default_fixture_loop_scope=session"]
+    options = {"asyncio": [*one_loop, "--asyncio-mode=auto"], "anyio": ["-p", "no:asyncio"]}
+    run = processes.run("-m", "pytest", "-q", "-W", "error", *options[plugin])
+    assert "3 passed in" in run.output and run.returncode == 0, run.output
+    assert not list(processes.folder.glob("*.db*"))
+
+
 def test_other_projects_do_not_import_bgtasks(processes):
     processes.write(
         "test_other.py",

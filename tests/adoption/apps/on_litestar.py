@@ -1,5 +1,6 @@
 from litestar import Litestar, post
 from litestar.datastructures import State
+from litestar.params import FromQuery
 
 from bgtasks import BackgroundMiddleware, background, current_job
 
@@ -10,7 +11,7 @@ async def welcome(name: str) -> None:
 
 
 @post("/signup")
-async def signup(name: str) -> None:
+async def signup(name: FromQuery[str]) -> None:
     welcome(name)
     if name == "nobody":
         raise LookupError
