@@ -13,12 +13,15 @@ from starlette.types import Receive, Scope, Send
 from bgtasks.engine.calls import digest
 from bgtasks.engine.job import schedule
 from bgtasks.engine.outbox import current_outbox
+from bgtasks.errors import PayloadTooLarge
 from bgtasks.records import State
 from bgtasks.tasks.definition import Definition
 from bgtasks.tasks.options import Options
 from bgtasks.tasks.request_snapshot import RequestSnapshot
 from bgtasks.web import inspection
 from bgtasks.web.exchange import Exchange
+from bgtasks.web.openapi import Accepted
+from bgtasks.web.refusals import refuse_credentials
 
 CONNECTION = "bgtasks_connection"
 _RESPONSE = "bgtasks_response"
@@ -35,7 +38,7 @@ def signature_for_routers(task: Definition) -> inspect.Signature:
         for name, kind in ((CONNECTION, HTTPConnection), (_RESPONSE, Response))
     ]
     parameters = sorted(own + added, key=lambda parameter: parameter.kind)
-    return inspect.Signature(parameters, return_annotation=inspection.Accepted)
+    return inspect.Signature(parameters, return_annotation=Accepted)
 
 
 def route_call(
@@ -49,12 +52,11 @@ def route_call(
     if scope["type"] != "http" or inspection.task_behind(scope.get("endpoint")) is not task:
         return None
     if prepared is not None:
-        inspection.refuse_credentials(task, scope["route"], connection, kwargs)
-        return Acceptance(task, options, scope["route"], kwargs, prepared.raw_headers)
-    if len(args) != 1 or hasattr(scope.get("route"), "dependant"):
+        refuse_credentials(task, scope["route"], connection, kwargs)
+        return Acceptance(task, options, scope["route"], args, kwargs, prepared.raw_headers)
+    if hasattr(scope.get("route"), "dependant"):  # FastAPI would have sent its two arguments.
         return None
-    name = task.parameters.expect_request()
-    return Acceptance(task, options, None, {name: connection, **kwargs}, [])
+    return Acceptance(task, options, None, args, kwargs, [])
 
 
 class Acceptance(Response):
@@ -65,7 +67,8 @@ class Acceptance(Response):
         task: Definition,
         options: Options,
         route: Any,
-        arguments: Mapping[str, Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
         headers: list[tuple[bytes, bytes]],
     ) -> None:
         self.status_code = 202
@@ -74,7 +77,8 @@ class Acceptance(Response):
         self._task = task
         self._options = options
         self._route = inspection.prepare(task, route)
-        self._arguments = dict(arguments)
+        self._args = args
+        self._kwargs = kwargs
 
     def __await__(self) -> Generator[Any, None, Self]:
         """Whoever calls an `async def` endpoint awaits what it returns."""
@@ -82,18 +86,16 @@ class Acceptance(Response):
         return self
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        task, arguments, outbox = self._task, self._arguments, current_outbox.get()
+        task, outbox = self._task, current_outbox.get()
         if not (outbox and isinstance(exchange := outbox.outermost, Exchange)):
             raise RuntimeError(
                 f"The route {task.name} needs `app.add_middleware(BackgroundMiddleware)`."
             )
-        if (name := task.parameters.request_name) and isinstance(arguments.get(name), Request):
-            arguments[name] = await RequestSnapshot.take(
-                arguments[name], self._options.headers, exchange.engine.settings.max_payload
-            )
+        args = [await self._lasting(value, exchange) for value in self._args]
+        kwargs = {name: await self._lasting(one, exchange) for name, one in self._kwargs.items()}
         token = secrets.token_urlsafe(16)
         job = schedule(
-            task, self._options, (), arguments, {"route": self._route}, digest(token.encode())
+            task, self._options, args, kwargs, {"route": self._route}, digest(token.encode())
         )
         url = quote(f"{exchange.root_path.rstrip('/')}{exchange.prefix}/jobs/{job.id}/{token}")
         response = JSONResponse(
@@ -102,5 +104,16 @@ class Acceptance(Response):
             {"Location": url},
             background=self.background,
         )
-        response.raw_headers += self.raw_headers
+        own = {name for name, _ in response.raw_headers}
+        response.raw_headers += [header for header in self.raw_headers if header[0] not in own]
         await response(scope, receive, send)
+
+    async def _lasting(self, value: object, exchange: Exchange) -> object:
+        if not isinstance(value, Request):
+            return value
+        max_size = exchange.engine.settings.max_payload
+        try:
+            return await RequestSnapshot.take(value, self._options.headers, max_size)
+        except PayloadTooLarge as error:
+            exchange.refusal = error
+            raise

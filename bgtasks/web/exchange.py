@@ -1,6 +1,7 @@
 """One request's outbox, whose jobs share the fate of its response."""
 
 import asyncio
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from starlette.requests import ClientDisconnect
@@ -11,6 +12,7 @@ from bgtasks.engine import verdicts
 from bgtasks.engine.engine import Engine
 from bgtasks.engine.log import logger
 from bgtasks.engine.outbox import Outbox, drop
+from bgtasks.engine.write import Write
 from bgtasks.errors import PayloadTooLarge, StoreUnavailable
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ _RETRY_AFTER = "5"
 class Exchange(Outbox):
     answered = False
     """Whether we answered in the app's place, so that nothing more of its response may pass."""
+    has_held = False
     _send_error: BaseException | None = None
 
     def __init__(self, engine: Engine, send: Send, root_path: str, prefix: str) -> None:
@@ -33,8 +36,10 @@ class Exchange(Outbox):
     async def send(self, message: Message) -> None:
         if self.is_open and message["type"] == "http.response.start":
             calls = self.close()
-            if calls or self.detached or self.refusal:
-                await self._before_response(calls, message["status"])
+            if message["status"] >= 400:
+                await self._before_failure(calls, message["status"])
+            elif calls or self.detached:
+                await self._before_success(calls)
         if not self.answered:
             try:
                 await self._send(message)
@@ -61,29 +66,44 @@ class Exchange(Outbox):
             write.then(lambda: verdicts.bury(self.engine, held, error))
         return self.answered and all(map(_is_refusal, _leaves(error)))
 
-    async def _before_response(self, calls: list["Call"], status: int) -> None:
-        if status >= 400 and calls:
-            drop(calls, f"their request was answered with status {status}")
+    async def _before_success(self, calls: list["Call"]) -> None:
         try:
             # Detached jobs go first, so that the held ones are stored only if all is well.
-            for write in self.detached:
-                await write.stored(withdraw=False)
-            if status < 400 and calls:
-                write = self.engine.send(calls, held=True)
-                self.held = {call.job.id: call for call in calls}
-                await write.stored()
-        except StoreUnavailable as error:
-            if status < 400:
-                self.take_held()
-                await self._refuse(error)
-                # The app must not go on to commit what the client was told had failed.
-                raise
-        except asyncio.CancelledError:
-            if status < 400 and calls and not calls[0].write:
-                drop(calls, "their request was cancelled")
+            if self.detached:
+                await self._store_detached(calls)
+            if calls:
+                await self._hold(calls).stored()
+        except RuntimeError as error:  # The store is unavailable, or the supervisor has closed.
+            self.take_held()
+            for call in calls:
+                call.dropped = f"Dropped because their request was refused. {error}"
+            await self._refuse(error)
+            # The app must not go on to commit what the client was told had failed.
             raise
+
+    async def _before_failure(self, calls: list["Call"], status: int) -> None:
+        if calls:
+            drop(calls, f"their request was answered with status {status}")
+        with suppress(StoreUnavailable):  # The writer keeps trying, and the client has its error.
+            await self._store_detached([])
         if status == 500 and self.refusal:
             await self._refuse(self.refusal)
+
+    async def _store_detached(self, waiting: list["Call"]) -> None:
+        try:
+            for write in self.detached:
+                await write.stored(withdraw=False)
+        except asyncio.CancelledError:
+            # A stream cancels its `send` on a disconnect, and the app then goes on to commit.
+            if waiting:
+                self._hold(waiting)
+            raise
+
+    def _hold(self, calls: list["Call"]) -> Write:
+        write = self.engine.send(calls, held=True)
+        self.has_held = True
+        self.held = {call.job.id: call for call in calls}
+        return write
 
     async def _refuse(self, error: BaseException) -> None:
         self.answered = True

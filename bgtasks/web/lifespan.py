@@ -15,8 +15,8 @@ def attach(engine: Engine, app: ASGIApp, scope: Scope) -> None:
     """Let jobs see the app and its lifespan state, and check its background routes."""
     # Quart is wrapped at a bound method of its app.
     outermost: Any = scope.get("app") or getattr(app, "__self__", app)
-    engine.app, engine.state = outermost, scope.get("state", {})
     inspect_routes(outermost)
+    engine.app, engine.state = outermost, scope.get("state", {})
 
 
 class Lifespan:
@@ -27,6 +27,7 @@ class Lifespan:
         self._send = send
         self._app_listens = False
         self._started = False
+        self._stopping = False
         self._ended = False
         self._owns_engine = False
 
@@ -62,6 +63,7 @@ class Lifespan:
         if not (self._started or self._ended):
             self._app_listens = True
             await self._send_for_app({"type": "lifespan.startup.complete"})
+        if not (self._stopping or self._ended):
             await self._receive_for_app()
         if not self._ended:
             await self._send_for_app({"type": "lifespan.shutdown.complete"})
@@ -71,7 +73,8 @@ class Lifespan:
             self._app_listens = True
             return self._startup
         message = await self._receive()
-        if message["type"] == "lifespan.shutdown" and self._owns_engine:
+        self._stopping = message["type"] == "lifespan.shutdown"
+        if self._stopping and self._owns_engine:
             await self._engine.drain()
         return message
 

@@ -11,7 +11,7 @@ from bgtasks.errors import StoreUnavailable
 from bgtasks.supervisor import Supervisor
 from bgtasks.web import on_demand
 from bgtasks.web.exchange import Exchange
-from bgtasks.web.lifespan import Lifespan
+from bgtasks.web.lifespan import Lifespan, attach
 from bgtasks.web.site import Authorize, Site
 
 
@@ -36,6 +36,8 @@ class BackgroundMiddleware:
         self._prefix = "/" + prefix.strip().strip("/")
         self._admin_token = admin_token
         self._authorize = authorize
+        # Around `FastAPI(root_path=...)`, we see a request before the app has put that in it.
+        self._root_path: str = getattr(app, "root_path", "")
 
     @cached_property
     def supervisor(self) -> Supervisor:
@@ -51,7 +53,7 @@ class BackgroundMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         outer: Supervisor | None = scope.get("bgtasks")
-        if outer and self._given in (None, outer):
+        if outer and self._given in (None, outer) and _is_inside_outer(scope):
             # A parent app has the middleware too, and its outbox already covers this request.
             if scope["type"] == "http" and (path := self._site.path_of(scope)) is not None:
                 return await self._site.serve(outer, path, scope, receive, send)
@@ -63,8 +65,12 @@ class BackgroundMiddleware:
         engine = supervisor.engine
         if engine.on_demand or not engine.is_open:
             await on_demand.ensure_open(engine, self.app, scope)
+        elif engine.app is None:  # Its owner opened it, and no lifespan has come.
+            attach(engine, self.app, scope)
         if scope["type"] != "http":
             return await self._without_outbox(engine, scope, receive, send)
+        if self._root_path:
+            scope["root_path"] = self._root_path
         if self._prefix in scope["path"] and (path := self._site.path_of(scope)) is not None:
             return await self._site.serve(supervisor, path, scope, receive, send)
 
@@ -74,16 +80,16 @@ class BackgroundMiddleware:
             await self.app(scope, receive, exchange.send)
         except BaseException as error:
             if not await exchange.raised(error):
+                if isinstance(error, Exception):
+                    await _flush_if_unattended(exchange)
                 raise
         else:
             if exchange.held or exchange.is_open:
                 exchange.returned()
         finally:
             current_outbox.reset(token)
-        if engine.on_demand and on_demand.loop_ends_with_request(scope):
-            # The program may end next, and a shutdown finishes only the jobs that have started.
-            with suppress(StoreUnavailable):
-                await engine.writer.flush()
+        if engine.on_demand or engine.harness:
+            await _flush_if_unattended(exchange)
         return None
 
     def _checked_supervisor(self) -> Supervisor:
@@ -101,3 +107,17 @@ class BackgroundMiddleware:
             await self.app(scope, receive, send)
         finally:
             current_outbox.reset(token)
+
+
+def _is_inside_outer(scope: Scope) -> bool:
+    """A middleware that retries a request hands us a scope which we marked the first time."""
+    return scope["type"] == "lifespan" or current_outbox.get() is not None
+
+
+async def _flush_if_unattended(exchange: Exchange) -> None:
+    """With no lifespan the loop may end next, and a test looks for the jobs right away."""
+    engine = exchange.engine
+    unattended = engine.is_open and (engine.on_demand or engine.harness)
+    if unattended and not exchange.answered and (exchange.has_held or engine.writer.unsent):
+        with suppress(StoreUnavailable):
+            await engine.writer.flush()

@@ -1,5 +1,6 @@
 """Where a SQLite store lives, how it is set up, and the transaction around each write."""
 
+import errno
 import os
 import sqlite3
 import uuid
@@ -55,7 +56,12 @@ class Database:
 
     def create_file(self, *, allowed: bool) -> None:
         path = self.path
-        if path is None or path.is_file():
+        if path is None:
+            return
+        if path.is_file():
+            # SQLite would open it for reading, and complain only at the first write.
+            if not os.access(path, os.R_OK | os.W_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
             return
         if path.is_dir():
             raise StoreError(f"{path} is a folder. Name a file in it, such as {path / 'jobs.db'}.")
@@ -144,6 +150,11 @@ class Database:
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
                 raise foreign from None
+            if error.sqlite_errorcode == sqlite3.SQLITE_CORRUPT:
+                raise StoreError(
+                    f"{self.path} is damaged, and was left as it is. Restore it from a backup, "
+                    "or move it away to start with an empty store."
+                ) from error
             raise
         if not application and not objects:
             return True
@@ -159,6 +170,10 @@ class Database:
     def _create_schema(self, connection: sqlite3.Connection) -> None:
         if not self._is_empty(connection):
             return
+        if self.path:
+            # Someone may have made the empty file for us, readable by all. The WAL copies its mode.
+            with suppress(PermissionError):
+                self.path.chmod(0o600)
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         schema = files("bgtasks.stores.sqlite").joinpath("schema.sql").read_text(encoding="utf-8")
         with connection:

@@ -20,7 +20,8 @@ def settle(db: Session, *, parents: Sequence[str] = (), children: Sequence[str] 
             SQL.edges_touching, parents=as_json(parents), children=as_json(children)
         ):
             over = status is None or Status(status).state.finished
-            if status == Status.SUCCEEDED or (over and not strict):
+            # A job is its own parent once the one that it waited for has merged into it.
+            if status == Status.SUCCEEDED or (over and not strict) or child == parent:
                 met.append((child, parent))
             elif status is None:
                 orphans.append(child)
