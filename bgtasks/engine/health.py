@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 from bgtasks.engine.schedule import Schedule
 from bgtasks.errors import StoreUnavailable
 from bgtasks.records import State
+from bgtasks.stores.contract import Reader
 from bgtasks.stores.rows import Census, Status
 from bgtasks.tasks.definition import registry
 
@@ -48,7 +49,7 @@ async def health(engine: "Engine") -> Health:
     now, store = engine.clock.now(), engine.store
     try:
         census = await store.census()
-        overdue = [Schedule.from_row(row) for row in await store.schedules(due_by=0)]
+        held_up = await _held_up_schedules(store)
     except StoreUnavailable:
         return down("The store is unreachable.")
     document = _counts(census, now, knows_tasks=engine.settings.run_jobs)
@@ -59,8 +60,7 @@ async def health(engine: "Engine") -> Health:
         # An id given at run time may name a user, so only those in the code are shown.
         f"{f'The schedule {schedule.id}' if schedule.in_code else 'A schedule'} has missed "
         f"{schedule.missed_ticks} tick(s), because its last run is unfinished."
-        for schedule in overdue
-        if schedule.missed_ticks
+        for schedule in held_up
     ]
     if fault := await _fault(engine):
         return {**document, "status": "down", "reasons": [fault, *reasons]}
@@ -73,6 +73,14 @@ def down(reason: str) -> Health:
         "status": "down",
         "reasons": [reason],
     }
+
+
+async def _held_up_schedules(store: Reader) -> list[Schedule]:
+    waiting = map(Schedule.from_row, await store.schedules(due_by=0))
+    by_run = {one.last_job: one for one in waiting if one.missed_ticks and one.last_job}
+    # Nobody clears the count of a schedule that was deleted from the code, so the run is asked.
+    runs = await store.get(list(by_run)) if by_run else {}
+    return [by_run[id] for id, run in runs.items() if not run.status.state.finished]
 
 
 async def _fault(engine: "Engine") -> str | None:

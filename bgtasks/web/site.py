@@ -63,8 +63,8 @@ class Site:
                 return JSONResponse(health, 503 if health["status"] == "down" else 200, _NO_STORE)
             case (("GET" | "HEAD"), ["jobs", id, token]):
                 return await _status(supervisor, id, token)
-            case (("GET" | "HEAD"), ["jobs", _, _, *_]):
-                return _not_found()  # A mangled status URL, whose client has no use for a login.
+            case (("GET" | "HEAD"), ["jobs", _, *_]):
+                return _not_found()  # A status URL without its token, which is no admin page.
         if not (self._admin_token or self._authorize):
             return _not_found()
         # Imported late, so that an app without the admin site never loads jinja2.

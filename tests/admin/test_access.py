@@ -8,10 +8,10 @@ from starlette.responses import Response
 from bgtasks import Supervisor
 from bgtasks.web.admin.access import COOKIE, LOGIN_LASTS
 from bgtasks.web.admin.standalone import standalone
-from tests.admin.site import TOKEN, client_of, site
+from tests.admin.site import TOKEN, client_of, fails_once, site
 from tests.support.clock import ManualClock
 
-GUARDED = ["/", "/jobs", "/jobs/1", "/workers", "/schedules", "/api/jobs", "/metrics", "/nothing"]
+GUARDED = ["/", "/jobs", "/job/1", "/workers", "/schedules", "/api/jobs", "/metrics", "/nothing"]
 FROM_ELSEWHERE = [
     {"Sec-Fetch-Site": "cross-site", "Origin": "http://other.test"},
     {"Sec-Fetch-Site": "same-site", "Origin": "http://blog.app.test"},
@@ -155,3 +155,10 @@ async def test_standalone_leads_to_the_site(supervisor):
     assert "<h1>Overview</h1>" in (await client.get("/", follow_redirects=True)).text
     with pytest.raises(ValueError, match="token"):
         standalone(supervisor, " ")
+
+
+async def test_a_status_url_without_its_token_is_missing_even_beside_the_dashboard(supervisor):
+    job = await fails_once()("a")
+    client = client_of(site(supervisor), token=None)
+    for path in (f"/jobs/{job.id}", f"/jobs/{job.id}/guess", f"/jobs/{job.id}/a/b"):
+        assert (await client.get(path)).status_code == 404

@@ -129,7 +129,7 @@ async def test_a_job_has_its_steps_and_no_secret(supervisor, admin):
     response = await admin.get(f"/api/jobs/{job.id.upper()}")
 
     assert response.json()["steps"] == {"reserve": 7}
-    assert "hunter2" not in response.text + (await admin.get(f"/jobs/{job.id}")).text
+    assert "hunter2" not in response.text + (await admin.get(f"/job/{job.id}")).text
 
 
 async def test_one_job_is_changed_only_as_its_state_allows(supervisor, admin):

@@ -82,10 +82,10 @@ async def test_a_dead_job_is_found_read_and_retried_behind_a_root_path(superviso
         await expect(page.locator("#result")).to_contain_text("paid")
         await expect(page.locator("#error, #cancel")).to_have_count(0)
         await expect(page.locator("details .traceback")).to_be_visible()
-        assert page.url == f"{origin}/shop/bgtasks/jobs/{job.id}"
+        assert page.url == f"{origin}/shop/bgtasks/job/{job.id}"
 
         await page.set_viewport_size({"width": 360, "height": 700})
-        for path in (f"/jobs/{job.id}", "/", "/jobs", "/schedules", "/workers"):
+        for path in (f"/job/{job.id}", "/", "/jobs", "/schedules", "/workers"):
             await page.goto(f"{origin}/shop/bgtasks{path}")
             assert await page.evaluate("document.documentElement.scrollWidth") == 360, path
 

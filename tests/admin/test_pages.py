@@ -53,7 +53,7 @@ async def test_every_link_works_under_a_root_path_and_markup_stays_text(url):
                 links = set(re.findall('(?:href|src)="([^"#]+)"', response.text))
                 waiting |= set(map(html.unescape, links)) - seen
 
-        assert {f"/v1/ops/q/jobs/{job.id}" for job in await supervisor.jobs()} < seen
+        assert {f"/v1/ops/q/job/{job.id}" for job in await supervisor.jobs()} < seen
         # Some servers leave the root path out of the path.
         assert 'href="/v1/ops/q/jobs"' in (await admin.get("/ops/q/")).text
 
@@ -62,7 +62,7 @@ async def test_large_values_are_cut_short_but_whole_in_json(supervisor, admin):
     job = await fails_once()("x" * 1_000_000)
     await supervisor.wait_idle()
 
-    for path in ("/", "/jobs", f"/jobs/{job.id}"):
+    for path in ("/", "/jobs", f"/job/{job.id}"):
         assert len((await admin.get(path)).text) < 50_000
     assert len((await admin.get(f"/api/jobs/{job.id}")).json()["arguments"]["order"]) == 1_000_000
 
@@ -73,8 +73,8 @@ async def test_bulk_retry_counts_first_and_keeps_to_its_filters(supervisor, admi
         charge.using(queue="eu" if order == "c" else "us")(order)
     await supervisor.wait_idle()
 
-    assert "<h1>Retry 2 jobs?" in (await admin.get("/jobs/retry?state=dead&queue=us&tag=")).text
-    done = await admin.post("/jobs/retry?state=dead&queue=us", follow_redirects=True)
+    assert "<h1>Retry 2 jobs?" in (await admin.get("/matching/retry?state=dead&queue=us&tag=")).text
+    done = await admin.post("/matching/retry?state=dead&queue=us", follow_redirects=True)
 
     assert "Retried 2 jobs." in done.text
     assert "Retried" not in (await admin.get("/jobs")).text
@@ -93,13 +93,13 @@ async def test_a_selection_says_what_it_left(supervisor, admin):
 async def test_a_job_is_found_by_a_pasted_id(admin):
     job = await fails_once()("a")
     response = await admin.get("/jobs", params={"job": f" {job.id.upper()} "})
-    assert response.headers["location"] == f"/bgtasks/jobs/{job.id}"
+    assert response.headers["location"] == f"/bgtasks/job/{job.id}"
 
 
 @pytest.mark.parametrize(
     ("path", "status", "says"),
     [
-        ("/jobs/123", 404, "Retention may have removed it"),
+        ("/job/123", 404, "Retention may have removed it"),
         ("/jobs?state=daed", 422, "Did you mean 'dead'"),
         ("/jobs?tag=%00", 422, "control character"),
         ("/?span=year", 422, "'hour', 'day'"),

@@ -35,13 +35,13 @@ async def overview(visit: Visit) -> Response:
 @routes.add("GET", "/jobs")
 async def jobs(visit: Visit) -> Response:
     if id := visit.request.query_params.get("job", "").strip():
-        return render.redirect(visit, f"/jobs/{(await visit.operations.job(id)).info.id}")
+        return render.redirect(visit, f"/job/{(await visit.operations.job(id)).info.id}")
     filters, before = _filters(visit), visit.request.query_params.get("before") or None
     page = await visit.operations.jobs(before=before, **filters)
     return await _page(visit, "jobs", page=page, filters=filters, before=before)
 
 
-@routes.add("GET", f"/jobs/{ACTION}")
+@routes.add("GET", f"/matching/{ACTION}")
 async def confirm(visit: Visit, action: Action) -> Response:
     filters = _filters(visit)
     count = await visit.operations.count(action, at_most=TAGS_COUNTED, **filters)
@@ -51,7 +51,7 @@ async def confirm(visit: Visit, action: Action) -> Response:
     )
 
 
-@routes.add("POST", f"/jobs/{ACTION}")
+@routes.add("POST", f"/matching/{ACTION}")
 async def apply_to_matching(visit: Visit, action: Action) -> Response:
     changed = await visit.operations.apply(action, **_filters(visit))
     back = f"/jobs?{visit.request.query_params}"
@@ -73,7 +73,7 @@ async def apply_to_selected(visit: Visit, action: Action) -> Response:
     return render.redirect(visit, form.get("back"), notice if ids else "Select some jobs first.")
 
 
-@routes.add("GET", "/jobs/([^/]+)")
+@routes.add("GET", "/job/([^/]+)")
 async def job(visit: Visit, id: str) -> Response:
     detail = await visit.operations.job(id)
     return await _page(visit, "job", job=detail.info, steps=list(detail.steps.items()))
@@ -100,7 +100,7 @@ async def change_schedule(visit: Visit, verb: str) -> Response:
     id = form.get("id", "")
     if verb == "trigger":
         job_id = await visit.operations.trigger_schedule(id)
-        return render.redirect(visit, f"/jobs/{job_id}", f"Made an extra run of {id}.")
+        return render.redirect(visit, f"/job/{job_id}", f"Made an extra run of {id}.")
     await visit.operations.set_schedule_paused(id, verb == "pause")
     return render.redirect(visit, form.get("back"), f"{verb.title()}d the schedule {id}.")
 

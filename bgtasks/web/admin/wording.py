@@ -30,7 +30,8 @@ def duration(seconds: float) -> str:
         return f"{max(seconds, 0) * 1000:.0f} ms"
     if seconds < 60:
         return f"{round(seconds, 1):g} s"
-    parts, rest = [], int(seconds)
+    parts: list[str] = []
+    rest = int(seconds)
     for unit, length in _UNITS:
         amount, rest = divmod(rest, length)
         if amount or parts:
