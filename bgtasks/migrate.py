@@ -22,12 +22,14 @@ from bgtasks.errors import Conflict, StoreUnavailable
 from bgtasks.stores import store_for
 from bgtasks.stores.contract import Store
 from bgtasks.stores.lease import LEASE
-from bgtasks.stores.rows import Census, Commit, JobDump, ScheduleRow, Swap, Worker
+from bgtasks.stores.rows import Census, Commit, JobDump, ScheduleRow, Status, Swap, Worker
 
 OnProgress = Callable[[Literal["Copying", "Clearing"], int, int], object]
 """Gets the phase, the jobs done in it, and their total."""
 
 _MIGRATION = "migration-"
+_OWNED = (Status.HELD, Status.RUNNING)
+_POLL = 0.1
 _MOST_READ = 16
 """A job's size is known only once it is read, so this is what bounds memory."""
 _MOST_WRITTEN = 500
@@ -121,15 +123,20 @@ async def _take_over(source: Store, us: str) -> None:
     while others := await _others(source, us):
         if time.monotonic() > deadline or not all(one.id.startswith(_MIGRATION) for one in others):
             raise _in_use(source, others)
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(_POLL)
     await _settle(source)
 
 
 async def _settle(source: Store) -> None:
-    """Take back dead workers' jobs, and take in those that users' own transactions have left."""
-    now = await _now(source)
-    await source.recover(now, SUSPECT_AFTER)
-    await source.commit(Commit(1, now, durable=True))
+    """Take in the jobs that users' own transactions have left, and take back dead workers'."""
+    await source.commit(Commit(1, await _now(source), durable=True))
+    # A server's store recovers nobody until it has been sure of its own lease for a while.
+    deadline = time.monotonic() + LEASE
+    while any(count.status in _OWNED for count in (await source.census()).counts):
+        if time.monotonic() > deadline:
+            raise Conflict(f"A worker still owns jobs in {source.location}. Migrate again.")
+        if not await source.recover(await _now(source), SUSPECT_AFTER):
+            await asyncio.sleep(_POLL)
 
 
 async def _check_unused(source: Store, target: Store, us: str) -> None:

@@ -140,13 +140,21 @@ async def test_a_killed_migration_is_finished_by_another(work, processes):
     assert (await contents(OLD))[0] == []
 
 
-def test_a_killed_workers_job_is_recovered_and_moved(bgtasks, enqueue, processes):
+def test_a_killed_workers_job_is_recovered_and_moved(bgtasks, enqueue, processes, monkeypatch):
     id = enqueue("gated")
     worker = processes.start("-m", "bgtasks", "worker", "--app", "main:app")
     worker.wait_for("The gated job runs.")
     command = ("migrate", "--from", "sqlite:///bgtasks.db", "--to", NEW, "--json")
     assert f"process {worker.pid}" in bgtasks(*command).err
     worker.kill()
+
+    kind = type(store_for(OLD))
+    recover, calls = kind.recover, itertools.count()
+
+    async def wary_at_first(*arguments):
+        return await recover(*arguments) if next(calls) > 1 else 0
+
+    monkeypatch.setattr(kind, "recover", wary_at_first)
     assert bgtasks(*command).json["jobs"] == 1
     assert bgtasks("show", id, "--url", NEW, "--json").json["state"] == "queued"
 
