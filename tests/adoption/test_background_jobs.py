@@ -147,6 +147,12 @@ def test_a_drain_that_cannot_end_names_the_task(background_jobs):
             background_jobs.drain()
 
 
+@pytest.mark.background_jobs(timeout=0.05)
+async def test_waiting_for_a_job_that_nobody_runs_names_the_fix(background_jobs, send):
+    with pytest.raises(RuntimeError, match=r"Call background_jobs\.drain"):
+        await send("a").result(timeout=10)
+
+
 def test_retries_run_at_their_times_and_end_in_a_dead_letter(background_jobs, ran):
     @background
     def bury(job: JobInfo):

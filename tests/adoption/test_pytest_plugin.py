@@ -157,16 +157,16 @@ def test_an_app_that_an_async_fixture_keeps_running_between_tests(processes, plu
             async with supervisor:
                 yield
 
-        @pytest.mark.anyio
+        @pytest.mark.PLUGIN
         @pytest.mark.parametrize("email", "abc")
         async def test_signup(running, background_jobs, email):
             await signup(email)
             assert len(background_jobs.all()) == 1
             await background_jobs.drain_async()
             assert sent.pop() == (email, None) and len(set(loops)) == 1
-        """,
+        """.replace("PLUGIN", plugin),
     )
-    one_loop = [*SESSION_LOOP, "-o", "asyncio_default_fixture_loop_scope=session"]
+    one_loop = [*ASYNCIO, *SESSION_LOOP, "-o", "asyncio_default_fixture_loop_scope=session"]
     options = {"asyncio": [*one_loop, "--asyncio-mode=auto"], "anyio": ["-p", "no:asyncio"]}
     run = processes.run("-m", "pytest", "-q", "-W", "error", *options[plugin])
     assert "3 passed in" in run.output and run.returncode == 0, run.output
