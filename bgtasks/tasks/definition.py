@@ -108,9 +108,7 @@ def dead_letter_task(task: object) -> Definition | None:
         return None
     if not (definition := definition_of(task)):
         raise TypeError("on_dead must be a task: put @background on that function.")
-    parameters = definition.parameters
-    if not parameters.signature.parameters or len(parameters.required) > 1:
-        raise TypeError(f"As on_dead, {definition.name} must take one argument: a JobInfo.")
+    definition.parameters.expect_job_info()
     return definition
 
 

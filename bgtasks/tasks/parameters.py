@@ -11,6 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from starlette.requests import Request
 
 from bgtasks.errors import did_you_mean
+from bgtasks.records import JobInfo
 from bgtasks.tasks.advice import advice as advice
 from bgtasks.tasks.annotations import resolve, signature_of
 from bgtasks.tasks.codec import Codec, Unstorable, explain, shown, usable
@@ -25,6 +26,7 @@ class Parameters:
     def __init__(self, function: Callable[..., Any], task: str) -> None:
         self._function = function
         self._task = task
+        self._takes_job_info: str | None = None
         whole = signature_of(function)
         self.injections: dict[str, Injection] = {}
         for name, parameter in whole.parameters.items():
@@ -68,15 +70,17 @@ class Parameters:
         annotations: dict[str, Any] = {_POSITIONAL: list[str]}
         for name, parameter in self.signature.parameters.items():
             annotations[name] = _stored_as(parameter, self.annotations[name])
+        if self._takes_job_info:
+            annotations[self._takes_job_info] = JobInfo
         if self.request_name:
             annotations[self.request_name] = RequestSnapshot
         return Codec(annotations)
 
     @cached_property
-    def _supplied(self) -> int:
-        """How many leading parameters no caller could fill, so that a decorator must."""
+    def _leading_resources(self) -> list[Any]:
+        """The annotations of the first parameters, if only a decorator could fill them."""
         leading = map(self.annotations.get, self._positional if self._wrapped else ())
-        return len(list(takewhile(_has_no_json_form, leading)))
+        return list(takewhile(_has_no_json_form, leading))
 
     def expect_request(self) -> str:
         """Starlette passes its endpoint the request, however the parameter is annotated."""
@@ -86,6 +90,20 @@ class Parameters:
             self.request_name = self._positional[0]
             vars(self).pop("codec", None)
         return self.request_name
+
+    def expect_job_info(self) -> None:
+        """A dead-letter task is passed a `JobInfo`, even if its parameter has no annotation."""
+        mistake = TypeError(f"As on_dead, {self._task} must take one argument: a JobInfo.")
+        # The last that is needed, because a wrapping decorator may supply those before it.
+        needed = [name for name in self._positional if name in self._without_default]
+        name = next(iter(needed[-1:] or self._positional), None)
+        if name is None or self.required - {name}:
+            raise mistake
+        kind = resolve(self.signature.parameters[name].annotation, self._function)
+        if not (kind in (JobInfo, Any, object) or JobInfo in get_args(kind)):
+            raise mistake
+        self._takes_job_info = name
+        vars(self).pop("codec", None)
 
     def encode(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], max_size: int
@@ -97,7 +115,7 @@ class Parameters:
             if not (fits and self.required <= values.keys() <= self._names):
                 self._bind(args, kwargs)
         else:
-            values = self._bind(args, kwargs, self._supplied if args else 0)
+            values = self._bind(args, kwargs, self._supplied_before(args))
         try:
             return values, self.codec.encode(values, max_size)
         except Unstorable as error:
@@ -151,6 +169,13 @@ class Parameters:
             if name in values and only in (None, name) and values[name] != parameter.default
         }
         return self.codec.canonical(significant)
+
+    def _supplied_before(self, args: Sequence[Any]) -> int:
+        """How many arguments a wrapping decorator is sure to put before these."""
+        if not (args and (resources := self._leading_resources)):
+            return 0
+        is_passed = isinstance(args[0], RequestSnapshot) or resources[0] in type(args[0]).__mro__
+        return 0 if is_passed else len(resources)
 
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], supplied: int = 0

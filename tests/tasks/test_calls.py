@@ -108,6 +108,15 @@ async def test_a_decorator_may_supply_an_unannotated_argument(supervisor):
         load(id="not a UUID")
 
 
+async def test_a_session_passed_through_a_decorator_is_refused_with_the_fix(supervisor):
+    @background
+    @passing_through
+    def load(session: Session, id: UUID): ...
+
+    with pytest.raises(TypeError, match=r"'session'.*inject"):
+        load(Session(), ID)
+
+
 async def test_postponed_annotations_are_resolved_one_by_one(supervisor):
     task = background(postponed.price)
     assert await task(postponed.Order(ID), "plain").result(10) == postponed.Order(ID)

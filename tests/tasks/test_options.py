@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bgtasks import background
+from bgtasks import JobInfo, background
 from bgtasks.tasks.definition import registry
+from tests.tasks.echo import UNTYPED, Echo
 
 
 def work(user_id: int = 0): ...
@@ -97,10 +98,20 @@ def test_a_task_must_fit_its_role():
 
     with pytest.raises(TypeError, match="no arguments, but it needs a, b"):
         background(needs_two, every=1)
-    with pytest.raises(TypeError, match="one argument: a JobInfo"):
-        background(work, on_dead=background(needs_two))
+    for unfit in needs_two, work, lambda: None, lambda *, info: None:
+        handler = background(unfit, name=repr(unfit))
+        with pytest.raises(TypeError, match="one argument: a JobInfo"):
+            background(work, on_dead=handler)
     with pytest.raises(TypeError, match="top of a module"):
         background(needs_two, executor="process")
+
+
+@pytest.mark.parametrize("annotation", [UNTYPED, "NotImported", JobInfo, JobInfo | None])
+async def test_a_dead_letter_task_gets_a_job_info_however_it_is_annotated(supervisor, annotation):
+    handler = Echo(annotation)
+    job = background(lambda: 1 / 0, name="doomed", attempts=1, on_dead=handler.task)()
+    await supervisor.wait_idle()
+    assert [(type(info), info.id) for info in handler.received] == [(JobInfo, job.id)]
 
 
 @pytest.mark.parametrize(

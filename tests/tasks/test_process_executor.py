@@ -109,10 +109,10 @@ async def test_a_child_that_dies_fails_only_its_own_job(supervisor):
 
 
 async def test_a_timeout_kills_the_child(supervisor, line):
-    await identify(ID).result(60)  # Starts the child, so that the timeout need not cover that.
+    _, pid = await identify(ID).result(60)  # The next job gets the same child.
     with pytest.raises(JobFailed, match="timeout"):
-        await hang.using(timeout=1)(line.port).result(60)
-    await asyncio.wait_for(line.closed.wait(), 30)
+        await hang.using(timeout=0.2)(line.port).result(60)
+    assert not psutil.pid_exists(pid)
 
 
 @pytest.mark.parametrize("task", [hang, delegate])
