@@ -158,6 +158,8 @@ class Job(Generic[R_co]):
     async def _wait(self, wanted: Callable[[JobRow], bool], timeout: float | None) -> JobRow:
         engine, outbox = self._engine, current_outbox.get()
         async with AsyncExitStack() as stack:
+            if engine.harness and not (outbox and outbox.attempt):
+                await stack.enter_async_context(engine.harness.waiting_for(self.id))
             if outbox and outbox.engine is engine:
                 outbox.detach(self.id)
                 if outbox.attempt:
@@ -224,7 +226,9 @@ def _cancel_unsent(id: str, outbox: Outbox) -> bool:
     for around in reversed(list(outbox.chain())):
         for other in list(around.calls.values()):
             parents = other.job.rules.after if other.job.rules else ()
-            if not doomed.isdisjoint(parents) and around.calls.pop(other.job.id, None):
+            if doomed.isdisjoint(parents):
+                continue
+            if around.calls.pop(other.job.id, None):
                 other.dropped = call.dropped
                 doomed.add(other.job.id)
     return True

@@ -15,6 +15,9 @@ LEASE = 7.0
 _RENEW_EVERY = 1.0
 _RETRY_EVERY = 0.2
 _TIME_TO_STOP = 1.0
+# A newcomer cannot tell whether an outage has just ended, so it gives the others time to renew.
+# That must be brief, because a dead process's jobs may wait for it on top of the lease.
+_NEWCOMERS_WAIT = 1.4
 
 
 class Lease:
@@ -35,7 +38,7 @@ class Lease:
         self._disconnect = disconnect
         self._listener = listener
         self._renewed_at = since
-        self._wary_until = 0.0
+        self._wary_until = time.monotonic() + _NEWCOMERS_WAIT
         self._loop = asyncio.new_event_loop()
         self._keeper = self._loop.create_task(self._keep())
         self.thread = threading.Thread(target=self._run, name="bgtasks-lease", daemon=True)

@@ -1,5 +1,6 @@
 """Schedules in code and at run time, on a clock that starts at 08:00 UTC."""
 
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -131,6 +132,23 @@ async def test_editing_or_deleting_a_schedule_in_code_makes_no_run(shared_url, c
             await settle(supervisor, clock, 30)
         assert ticks == []
         clock.advance(DAY)
+
+
+async def test_a_tick_carries_no_context_from_the_code_that_started_the_supervisor(
+    shared_url, start, clock
+):
+    tenant, seen = ContextVar("tenant", default=None), []
+
+    @background(every=60)
+    async def look():
+        seen.append(tenant.get())
+
+    async with Supervisor(shared_url, clock=clock):
+        pass
+    clock.advance(60)
+    tenant.set("acme")
+    await (await start(shared_url, context=[tenant])).wait_idle()
+    assert seen == [None]
 
 
 async def test_a_schedule_is_made_edited_and_removed_at_run_time(supervisor, clock):

@@ -154,6 +154,24 @@ async def test_a_full_redis_makes_room_by_running_and_pruning_its_jobs(start, im
     assert len(seen) == 41
 
 
+async def test_an_outage_while_steps_are_read_uses_no_attempt(in_memory, monkeypatch):
+    store, outages = in_memory.engine.store, [StoreUnavailable("away")]
+    read = store.steps
+
+    async def unsteady(id):
+        if outages:
+            raise outages.pop()
+        return await read(id)
+
+    @background(attempts=2, backoff=0)
+    async def second_time():
+        first = await current_job().step("first", lambda: current_job().attempt)
+        return {2: first}[current_job().attempt]
+
+    monkeypatch.setattr(store, "steps", unsteady)
+    assert (await second_time().result(), outages) == (1, [])
+
+
 async def test_closing_says_which_jobs_could_not_be_stored(monkeypatch, impatient):
     record, _ = recorder()
     with pytest.raises(StoreUnavailable, match=r"1 job\(s\) of record not stored"):
