@@ -7,9 +7,9 @@ from typing import Any, get_args
 from pydantic import PydanticSchemaGenerationError, TypeAdapter
 from starlette.requests import HTTPConnection
 
+from bgtasks.tasks.advice import advice
 from bgtasks.tasks.annotations import return_type
 from bgtasks.tasks.definition import Definition
-from bgtasks.tasks.parameters import advice
 
 _CREDENTIAL = (
     "A credential must not be stored. Check it in dependencies=[...] on the route, or in a "

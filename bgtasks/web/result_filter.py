@@ -58,16 +58,19 @@ class ResultFilter:
     def _name(self, route: Any) -> str:
         # The path lacks its router's prefix, so it is not enough: a public router and an admin
         # one may serve the same task at the same path, and show different fields.
-        shape = (
-            self._options if self._model is Accepted else {**self._options, "model": self._model}
-        )
-        return f"{','.join(sorted(route.methods))} {route.path} {_spelt(shape)}".rstrip()
+        shape = dict(self._options)
+        if self._model is not Accepted:
+            shape["model"] = self._model
+        # The task's own module is `__main__` in one process, and has its real name in another.
+        own_module = rf"(?<![\w.]){re.escape(self._task.function.__module__)}\."
+        spelt = re.sub(own_module, "", _spell(shape))
+        return f"{','.join(sorted(route.methods))} {route.path} {spelt}".rstrip()
 
 
-def _spelt(value: object) -> str:
-    """The same text in every process, whatever its hash seed, addresses and module names."""
+def _spell(value: object) -> str:
+    """The same text in every process, whatever its hash seed and its addresses."""
     if isinstance(value, Mapping):
-        return " ".join(sorted(f"{key}=({_spelt(one)})" for key, one in value.items()))
+        return " ".join(sorted(f"{key}=({_spell(one)})" for key, one in value.items()))
     if isinstance(value, Set):
         return " ".join(sorted(map(str, value)))
-    return re.sub(r" at 0x\w+|[\w.]*\.(<locals>\.)?", "", repr(value))
+    return re.sub(r" at 0x\w+", "", repr(value))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, Form, Header, HTTPException, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 from bgtasks import Supervisor, background, current_job, inject
 from tests.web.harness import client_of, outcome, serving, states
@@ -123,8 +123,8 @@ async def test_routers_that_share_a_task_and_a_path_keep_their_models(app, insta
     async def whoami():
         return {"name": "ann", "password": "pw"}
 
-    for prefix, model in (("/public", Public), ("/admin", Private)):
-        router = APIRouter()
+    for prefix, base in (("/public", Public), ("/admin", Private)):
+        router, model = APIRouter(), create_model("User", __base__=base, __module__=prefix[1:])
         router.post("/me", response_model=model)(whoami)
         app.include_router(router, prefix=prefix)
     async with serving(install(app)) as client:
