@@ -7,7 +7,7 @@ from bgtasks.stores.rows import NewJob
 
 
 class Enlisted(Protocol):
-    """Writes jobs through the user's connection: they exist exactly when its transaction commits."""
+    """Writes jobs through the user's connection: they exist once its transaction commits."""
 
     blocking: bool
     """Whether the connection is synchronous, and so takes `write_blocking` instead of `write`."""

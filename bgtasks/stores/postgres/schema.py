@@ -118,7 +118,9 @@ def _advice(error: Exception, address: Address) -> tuple[type[StoreError], str]:
             )
         case asyncpg.ReadOnlySQLTransactionError():
             return StoreError, "Point the URL at the primary, not at a replica."
-        case ValueError() | OverflowError() | FileNotFoundError() | asyncpg.ProtocolViolationError():
+        case (
+            ValueError() | OverflowError() | FileNotFoundError() | asyncpg.ProtocolViolationError()
+        ):
             return StoreError, "Check the URL's settings, user and password."
         case _:
             return StoreUnavailable, "Check the host and port, and that PostgreSQL is running."

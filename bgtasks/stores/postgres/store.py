@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from bgtasks.errors import StoreUnavailable
+from bgtasks.errors import StoreError
 from bgtasks.stores.contract import Listener, Presence
 from bgtasks.stores.enlisting import Enlisted
 from bgtasks.stores.lease import Lease
@@ -73,7 +73,7 @@ class PostgresStore:
             await renewer.call("renew", worker=worker)
 
         async def expire() -> None:
-            with suppress(StoreUnavailable):  # Then the lease runs out by itself.
+            with suppress(StoreError):  # Then the lease runs out by itself.
                 await renewer.call("expire", worker=worker)
             await renewer.close()
 

@@ -22,7 +22,7 @@ _COMMITS_PER_COMPACTION = 64
 
 _WARNINGS = {
     "fsync": "PostgreSQL has fsync off, so a power loss can lose or corrupt jobs. Turn it on.",
-    "autovacuum": "PostgreSQL has autovacuum off, so the store will grow and slow down. Turn it on.",
+    "autovacuum": "PostgreSQL has autovacuum off, so the store will keep growing. Turn it on.",
 }
 
 

@@ -114,12 +114,17 @@ BEGIN
     PERFORM line_up(ids, now);
 END $$;
 
-CREATE FUNCTION key_holders(wanted text, now float8) RETURNS TABLE (id text, run int)
+CREATE FUNCTION would_hold_key(job jobs, now float8) RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
+    SELECT job.unique_key IS NOT NULL AND (job.unique_until <= 0 OR job.unique_until > now)
+$$;
+
+-- A holder is spent once it has been claimed or has finished: its arguments can no longer change.
+CREATE FUNCTION key_holders(wanted text, now float8) RETURNS TABLE (id text, spent boolean)
 STABLE LANGUAGE sql AS $$
-    SELECT id, run FROM jobs
+    SELECT id, run > 0 FROM jobs
     WHERE unique_key = wanted AND unique_until <= 0 AND status <> 'held' AND finished_at IS NULL
     UNION ALL
-    SELECT id, run FROM jobs
+    SELECT id, run > 0 OR finished_at IS NOT NULL FROM jobs
     WHERE unique_key = wanted AND unique_until > now AND status <> 'held' AND unique_until > 0
 $$;
 
@@ -128,17 +133,17 @@ DECLARE
     job record;
     current_key text;
     holder text COLLATE "C";
-    holder_has_run boolean;
+    holder_is_spent boolean;
     merged aliases[];
     debounced aliases[];
     successors edges[];
     duplicates text[];
 BEGIN
     FOR job IN
-        SELECT held.*, stored.id AS holder, stored.run > 0 AS holder_has_run
+        SELECT held.*, stored.id AS holder, stored.spent AS holder_is_spent
         FROM (
-            SELECT id, token, unique_key, unique_until < 0 AS debounce FROM jobs WHERE id = ANY (ids)
-            OFFSET 0
+            SELECT id, token, unique_key, unique_until < 0 AS debounce, would_hold_key(jobs, now)
+            FROM jobs WHERE id = ANY (ids) OFFSET 0
         ) AS held
         LEFT JOIN LATERAL (
             SELECT * FROM key_holders(unique_key, now) ORDER BY id COLLATE "POSIX" DESC LIMIT 1
@@ -148,15 +153,15 @@ BEGIN
         IF job.unique_key IS DISTINCT FROM current_key THEN
             current_key := job.unique_key;
             holder := job.holder;
-            holder_has_run := job.holder_has_run;
+            holder_is_spent := job.holder_is_spent;
         END IF;
-        IF holder IS NULL OR (job.debounce AND holder_has_run) THEN
+        IF holder IS NULL OR (job.debounce AND holder_is_spent) THEN
             IF holder IS NOT NULL THEN
                 successors := successors || (job.id, holder, false)::edges;
             END IF;
-            IF holder IS NULL OR job.id > holder THEN
+            IF job.would_hold_key AND (holder IS NULL OR job.id > holder) THEN
                 holder := job.id;
-                holder_has_run := false;
+                holder_is_spent := false;
             END IF;
         ELSE
             merged := merged || (job.id, holder, job.token)::aliases;
@@ -191,10 +196,7 @@ BEGIN
         WHERE duplicate.id = latest->>jobs.id
     )
     WHERE id = ANY (takers);
-    PERFORM line_up(
-        ARRAY(SELECT id FROM jobs WHERE id = ANY (takers) AND status <> 'held' AND finished_at IS NULL),
-        now
-    );
+    PERFORM line_up(ARRAY(SELECT id FROM jobs WHERE id = ANY (takers) AND status <> 'held'), now);
 END $$;
 
 -- Admit what users' transactions have committed. A read has no `now`, and goes by the jobs' own.

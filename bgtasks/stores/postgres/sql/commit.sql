@@ -113,6 +113,10 @@ BEGIN
         GET DIAGNOSTICS updated = ROW_COUNT;
         accepted := accepted + updated;
     END LOOP;
+    -- Edges first, so that no new job merges into a child that is about to be cancelled.
+    IF EXISTS (SELECT FROM edges) THEN
+        PERFORM settle(now, parents => finished_ids(outcomes));
+    END IF;
     IF children IS NOT NULL THEN
         PERFORM admit(children, me, now);
     END IF;
@@ -182,9 +186,6 @@ BEGIN
     END IF;
     IF request ? 'outcomes' THEN
         accepted := finish(request->'outcomes', request->'parents', me, now);
-        IF EXISTS (SELECT FROM edges) THEN
-            PERFORM settle(now, parents => finished_ids(request->'outcomes'));
-        END IF;
     END IF;
     next_due := tidy(now);
     claims := claim(request->'claim', me, now);

@@ -18,12 +18,16 @@ END $$;
 CREATE FUNCTION retry_jobs(ids text[], now float8) RETURNS int LANGUAGE plpgsql AS $$
 BEGIN
     ids := ARRAY(
-        -- Of several jobs with one free key, the first takes it.
-        SELECT min(id) FROM jobs
-        WHERE id = ANY (ids) AND status IN ('dead', 'cancelled') AND NOT EXISTS (
-            SELECT FROM key_holders(unique_key, now) AS holder WHERE holder.id <> jobs.id OFFSET 0
-        )
-        GROUP BY unique_key, CASE WHEN unique_key IS NULL THEN id END
+        SELECT id FROM (
+            -- Of several jobs with one free key, the first that can hold it keeps out the rest.
+            SELECT id, min(id) FILTER (WHERE would_hold_key(jobs, now)) OVER same_key AS taker
+            FROM jobs
+            WHERE id = ANY (ids) AND status IN ('dead', 'cancelled') AND NOT EXISTS (
+                SELECT FROM key_holders(unique_key, now) AS holder WHERE holder.id <> jobs.id OFFSET 0
+            )
+            WINDOW same_key AS (PARTITION BY unique_key)
+        ) AS candidates
+        WHERE taker IS NULL OR id <= taker
     );
     UPDATE jobs SET
         status = 'waiting', run_at = now, used = 0, crashes = 0, suspect = false, orphan = false,
@@ -71,7 +75,11 @@ BEGIN
         SELECT value->0 AS scope, (value->>1)::float8 AS before, (value->>2)::bigint AS keep
         FROM jsonb_array_elements(rules)
     LOOP
-        pruned := CASE WHEN rule.before IS NULL THEN 0 ELSE prune_oldest(rule.scope, least(rule.before, now), most) END;
+        pruned := 0;
+        IF rule.before IS NOT NULL THEN
+            -- A window that ends after `now` is still open.
+            pruned := prune_oldest(rule.scope, least(rule.before, now), most);
+        END IF;
         SELECT sum(jobs) - rule.keep INTO excess
         FROM jsonb_array_elements(rule.scope) AS pair
         JOIN counts ON status = (pair->>0)::status AND task = pair->>1;
@@ -139,10 +147,12 @@ BEGIN
     SELECT dump->>'id', step->>0, step->>1
     FROM jsonb_array_elements(dumps) AS dump, jsonb_array_elements(dump->'steps') AS step;
     INSERT INTO aliases
-    SELECT key, dump->>'id', value FROM jsonb_array_elements(dumps) AS dump, jsonb_each_text(dump->'aliases')
+    SELECT key, dump->>'id', duplicate.value
+    FROM jsonb_array_elements(dumps) AS dump, jsonb_each_text(dump->'aliases') AS duplicate
     ON CONFLICT DO NOTHING;
     INSERT INTO edges
-    SELECT dump->>'id', key, value::boolean FROM jsonb_array_elements(dumps) AS dump, jsonb_each(dump->'edges');
+    SELECT dump->>'id', key, edge.value::boolean
+    FROM jsonb_array_elements(dumps) AS dump, jsonb_each(dump->'edges') AS edge;
 
     PERFORM line_up(unfinished, now);
     PERFORM tidy(now);

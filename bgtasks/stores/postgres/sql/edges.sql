@@ -92,7 +92,9 @@ BEGIN
         ) AS edge
         LEFT JOIN LATERAL (SELECT status, finished_at FROM jobs WHERE id = parent OFFSET 0) AS job ON true
         CROSS JOIN LATERAL (
-            SELECT status = 'succeeded' OR (NOT is_strict AND (status IS NULL OR finished_at IS NOT NULL))
+            -- A job is its own parent once the one that it waited for has merged into it.
+            SELECT status = 'succeeded' OR child = parent
+                OR (NOT is_strict AND (status IS NULL OR finished_at IS NOT NULL))
         ) AS verdict (is_met);
 
         children := '{}';

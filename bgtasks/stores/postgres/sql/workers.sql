@@ -33,8 +33,8 @@ BEGIN
         suspect = suspect OR coalesce(crashes + 1 >= suspect_after, false),
         owner = NULL, cancelling = false, limited = false
     WHERE id = ANY (running);
-    PERFORM release_held(held, gone, now);
     PERFORM settle(now, parents => running);
+    PERFORM release_held(held, gone, now);
     PERFORM tidy(now);
 
     DELETE FROM workers WHERE id = gone;
