@@ -137,7 +137,7 @@ class Store(Reader, Protocol):
         finishes otherwise or is missing. A cancelled strict parent cancels its unfinished child,
         unless that is running; a missing one makes it an orphan. A child that stops waiting has a
         `run_at` of at least `now`. Other edges stay as long as their child does. A parent that
-        is named both ways is strict.
+        is named both ways is strict. An edge that a merge points at its own child goes too.
 
         **Reports, steps and outcomes** count only if this worker owns the job and `run` is its
         latest. The first step of a name stays. Any outcome of a job that is being cancelled

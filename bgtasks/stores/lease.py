@@ -82,3 +82,15 @@ class Lease:
             if not holds:
                 holds = True
                 self._listener.reconnected()
+
+
+async def judging_time(
+    lease: Lease | None, server_time: Callable[[], Awaitable[float]]
+) -> float | None:
+    """The time by which a lease must have ended for this process to retire its worker, if it may.
+
+    The request to retire carries it. One that a network held back through an outage would
+    otherwise arrive to find every lease run out, and take live workers' jobs.
+    """
+    read = await server_time()
+    return read if lease is None or lease.may_judge_others else None

@@ -9,7 +9,7 @@ from bgtasks import Supervisor
 from bgtasks.web.admin.access import COOKIE, LOGIN_LASTS
 from bgtasks.web.admin.standalone import standalone
 from tests.admin.site import TOKEN, client_of, fails_once, site
-from tests.support.clock import ManualClock
+from bgtasks.testing import ManualClock
 
 GUARDED = ["/", "/jobs", "/job/1", "/workers", "/schedules", "/api/jobs", "/metrics", "/nothing"]
 FROM_ELSEWHERE = [

@@ -8,7 +8,7 @@ from bgtasks import Supervisor, background, current_job
 from bgtasks.operations import IDEMPOTENCY_WINDOW, Operations
 from bgtasks.tasks.definition import registry
 from tests.admin.site import client_of, fails_once, site
-from tests.support.clock import ManualClock
+from bgtasks.testing import ManualClock
 
 
 @pytest.fixture

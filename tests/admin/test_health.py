@@ -3,7 +3,7 @@ import asyncio
 from bgtasks import Supervisor, background
 from bgtasks.tasks.definition import registry
 from tests.admin.site import client_of, fails_once, site
-from tests.support.clock import ManualClock
+from bgtasks.testing import ManualClock
 from tests.support.proxy import Proxy
 
 

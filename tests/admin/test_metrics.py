@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bgtasks import Supervisor, background, current_job
 from tests.admin.site import client_of, fails_once, site
-from tests.support.clock import ManualClock
+from bgtasks.testing import ManualClock
 
 
 async def scrape(supervisor):

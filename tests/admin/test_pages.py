@@ -7,7 +7,7 @@ import pytest
 from bgtasks import Supervisor, background, current_job
 from bgtasks.web.admin import wording
 from tests.admin.site import MARKUP, client_of, fails_once, site
-from tests.support.clock import ManualClock
+from bgtasks.testing import ManualClock
 
 
 async def fill(supervisor):

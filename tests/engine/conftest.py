@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from bgtasks import Supervisor
-from tests.support.clock import ManualClock
+from bgtasks.testing import ManualClock
 
 # Pools that belong to the loop and end with it.
 _NOT_OURS = ("asyncio_", "AnyIO worker")

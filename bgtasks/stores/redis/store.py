@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from bgtasks.errors import StoreError
 from bgtasks.stores.contract import Listener, Presence
-from bgtasks.stores.lease import Lease
+from bgtasks.stores.lease import Lease, judging_time
 from bgtasks.stores.redis import answers, large, presence, wakeups
 from bgtasks.stores.redis.address import Address
 from bgtasks.stores.redis.link import Link
@@ -122,9 +122,10 @@ class RedisStore:
             await self._write("workers.leave", now, lingering)
 
     async def recover(self, now: float, suspect_after: int) -> int:
-        if self._lease and not self._lease.may_judge_others:
+        expired_by = await judging_time(self._lease, self.time)
+        if expired_by is None:
             return 0
-        return int(await self._write("workers.recover", now, suspect_after))
+        return int(await self._write("workers.recover", now, suspect_after, expired_by))
 
     async def commit(self, commit: Commit) -> Reply:
         if self._registration is None:

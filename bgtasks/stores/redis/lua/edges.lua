@@ -69,7 +69,8 @@ local function settle(pending)
       local child, parent, strict = edge[1], jobs.get(edge[2]), edge[3]
       local status = parent and parent.status
       local unfinished = not indexes.FINISHED[child.status]
-      if status == 'succeeded' or (not strict and (not parent or indexes.FINISHED[status])) then
+      local over = not parent or indexes.FINISHED[status]
+      if status == 'succeeded' or (over and not strict) or edge[2] == child.id then
         remove(child, edge[2])
         freed[#freed + 1] = child
       elseif not parent then

@@ -86,9 +86,9 @@ function workers.leave(lingering)
   end
 end
 
-function workers.recover(suspect_after)
+function workers.recover(suspect_after, expired_by)
   local count = 0
-  for _, worker in ipairs(order.sort(redis.call('ZRANGEBYSCORE', LEASES, '-inf', server_time()))) do
+  for _, worker in ipairs(order.sort(redis.call('ZRANGEBYSCORE', LEASES, '-inf', expired_by))) do
     if worker ~= call.worker then
       local crashed = redis.call('SISMEMBER', LINGERING, worker) == 0
       count = count + retire(worker, crashed and suspect_after)

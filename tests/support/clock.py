@@ -1,1 +1,0 @@
-from bgtasks.testing import ManualClock as ManualClock
