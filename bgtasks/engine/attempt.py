@@ -85,6 +85,8 @@ class Attempt:
             if self.abandoned:
                 raise
             outcome = await self._judge(error, outbox)
+        # The context is ours and would point back at us: a cycle for the collector, job by job.
+        current_outbox.set(None)
         engine.tallies.count(self, outcome)
         engine.dispatcher.finished(self, outcome)
 

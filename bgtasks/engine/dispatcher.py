@@ -1,7 +1,7 @@
 """Decides what this process has room for, and starts what the store hands it."""
 
 import asyncio
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
@@ -16,17 +16,22 @@ if TYPE_CHECKING:
     from bgtasks.engine.engine import Engine
 
 
+_SMALLEST_SHARE = 25
+
+
 class Dispatcher:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self.attempts: dict[str, Attempt] = {}
         self.serving = False
+        self.wants_more = False
+        """Whether the last claim may have got only a share of what there is room for."""
         self.idle = asyncio.Event()
         self.idle.set()
         self._has_lease = True
         self._claiming = False
         self._claim_is_void = False
-        self._busy: Counter[str] = Counter()
+        self._busy: dict[str, int] = defaultdict(int)
         self._suspects = 0
         self._resuming: dict[str, deque[tuple[Attempt, asyncio.Future[None]]]] = defaultdict(deque)
         self._tasks: Mapping[str, Definition] | None = None
@@ -41,17 +46,25 @@ class Dispatcher:
             await self.declare(replace=self._engine.settings.run_jobs)
         if not (self.serving and self._has_lease):
             return
-        settings = self._engine.settings
+        settings, busy = self._engine.settings, self._busy
         if settings.queues is None:
-            other_slots = settings.concurrency
-            slots = {queue: other_slots - busy for queue, busy in self._busy.items()}
+            other_slots = self._share(settings.concurrency, 0)
+            slots = {queue: self._share(settings.concurrency, busy[queue]) for queue in busy}
         else:
             other_slots = 0
-            slots = {queue: most - self._busy[queue] for queue, most in settings.queues.items()}
+            slots = {
+                queue: self._share(most, busy[queue]) for queue, most in settings.queues.items()
+            }
         commit.claim = Claim(self._names, slots, other_slots, suspect=not self._suspects)
         # At most once must hold through a power loss, which could otherwise undo a claim.
         commit.durable |= self._any_unreplayable
         self._claiming, self._claim_is_void = True, False
+
+    def _share(self, most: int, busy: int) -> int:
+        """A server is asked for half the slots at a time, so that it works while the rest run."""
+        if self._engine.store_is_remote and most >= 2 * _SMALLEST_SHARE:
+            return min(most - busy, (most + 1) // 2)
+        return most - busy
 
     async def declare(self, *, replace: bool) -> None:
         """Tell the store the tasks' limits. Only a process that runs jobs overrules another's."""
@@ -64,7 +77,7 @@ class Dispatcher:
             self._any_unreplayable = not all(task.options.replay for task in tasks.values())
 
     def unclaim(self) -> None:
-        self._claiming = False
+        self._claiming = self.wants_more = False
         for queue in list(self._resuming):
             self._resume(queue)
 
@@ -88,6 +101,7 @@ class Dispatcher:
             if attempt := attempts.get(id):
                 attempt.stop(Stop.CANCELLED)
         self.unclaim()
+        self.wants_more = engine.store_is_remote and len(reply.claimed) >= _SMALLEST_SHARE
         if self.serving and reply.next_due != self._due:
             self.wake_at(reply.next_due)
 

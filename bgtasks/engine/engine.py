@@ -44,6 +44,7 @@ class Engine:
         self.app: Any = None
         self.state: Mapping[str, Any] = {}
         self.is_open = False
+        self.store_is_remote = False
         self.on_demand = False
         """Whether a request opened it, so that no lifespan or `with` block will close it."""
         self.tracing: Tracing | None = None
@@ -194,7 +195,9 @@ class Engine:
 
     async def align_clock(self) -> None:
         asked_at = self.clock.now()
-        if (store_time := await self.store.time()) is not None:
+        store_time = await self.store.time()
+        self.store_is_remote = store_time is not None
+        if store_time is not None:
             self.clock.align(store_time, asked_at)
 
     async def measure_depth(self) -> list[Count]:

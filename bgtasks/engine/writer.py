@@ -104,8 +104,12 @@ class Writer:
             await self._woken.wait()
             self._woken.clear()
             self._wanted = False
-            # Even a pause of 0 lets the callers and jobs that a commit set going add to the next.
-            await asyncio.sleep(await self._commit(lean=self._lean))
+            pause = await self._commit(lean=self._lean)
+            if self._engine.dispatcher.wants_more:
+                self.wake()
+            else:
+                # Even 0 lets the callers and jobs that a commit set going add to the next.
+                await asyncio.sleep(pause)
 
     async def _commit(self, *, lean: bool) -> float:
         """Make one commit, and say how long to pause before the next."""

@@ -110,9 +110,10 @@ class Parameters:
     ) -> tuple[dict[str, Any], str]:
         """A call's arguments by name, and as stored text."""
         if self._by_name_alone:
-            values = dict(zip(self._positional, args, strict=False), **kwargs)
-            fits = len(values) == len(args) + len(kwargs)
-            if not (fits and self.required <= values.keys() <= self._names):
+            # Even `strict=False` makes zip take half as long again.
+            values = dict(zip(self._positional, args), **kwargs)  # noqa: B905
+            fits = len(values) == len(args) + len(kwargs) and self._names.issuperset(kwargs)
+            if not (fits and values.keys() >= self.required):
                 self._bind(args, kwargs)
         else:
             values = self._bind(args, kwargs, self._supplied_before(args))
@@ -134,7 +135,7 @@ class Parameters:
             values = self.codec.decode(payload)
         except ValidationError as error:
             raise TypeError(explain(error)) from None
-        if not self.required <= values.keys():
+        if not values.keys() >= self.required:
             raise TypeError(f"{', '.join(sorted(self.required - values.keys()))}: missing")
         if _POSITIONAL in values:
             self._check_order(values[_POSITIONAL])
