@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from unittest.mock import AsyncMock
 
 import asyncpg
 import pytest
@@ -77,6 +78,22 @@ async def test_a_worker_that_is_cut_off_loses_its_jobs_and_comes_back(url, join)
         assert len((await judge.store.census()).workers) == 2
         late = await worker.commit(outcomes=[Outcome("a", 1, Status.SUCCEEDED, 1)])
         assert late.rejected == 1
+
+
+async def test_a_late_request_to_recover_spares_leases_that_ended_since(url, join, monkeypatch):
+    judge, worker = await join(url), await join(url)
+    await worker.run(job("a"))
+    sent_at = await judge.store.time()
+    worker.presences[0].end()
+    await asyncio.to_thread(worker.presences[0].thread.join)
+    dsn, _, schema = url.partition("?schema=")
+    db = await asyncpg.connect(dsn)
+    await db.execute(f"UPDATE {schema}.workers SET expires_at = now()")
+    await db.close()
+    with monkeypatch.context() as patch:
+        patch.setattr("bgtasks.stores.postgres.store.judging_time", AsyncMock(return_value=sent_at))
+        assert await judge.store.recover(NOW, 3) == 0
+    assert await recovered(judge) == 1
 
 
 async def test_a_commit_registers_a_retired_worker_again(url, join):

@@ -9,7 +9,7 @@ from typing import Any
 from bgtasks.errors import StoreError
 from bgtasks.stores.contract import Listener, Presence
 from bgtasks.stores.enlisting import Enlisted
-from bgtasks.stores.lease import Lease
+from bgtasks.stores.lease import Lease, judging_time
 from bgtasks.stores.postgres import schema, wire
 from bgtasks.stores.postgres.address import Address
 from bgtasks.stores.postgres.client import Client
@@ -95,10 +95,15 @@ class PostgresStore:
             self._lease.end()  # A renewal would register the worker again.
 
     async def recover(self, now: float, suspect_after: int) -> int:
-        if self._lease and not self._lease.may_judge_others:
+        expired_by = await judging_time(self._lease, self.time)
+        if expired_by is None:
             return 0
         recovered: int = await self._client.call(
-            "recover", worker=self._worker, now=now, suspect_after=suspect_after
+            "recover",
+            worker=self._worker,
+            now=now,
+            suspect_after=suspect_after,
+            expired_by=expired_by,
         )
         return recovered
 

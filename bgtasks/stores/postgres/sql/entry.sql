@@ -16,7 +16,7 @@ BEGIN
     WHEN 'get', 'find', 'census', 'dump' THEN
         RETURN EXISTS (SELECT FROM inbox);
     WHEN 'recover' THEN
-        RETURN EXISTS (SELECT FROM workers WHERE expires_at < clock_timestamp());
+        RETURN EXISTS (SELECT FROM workers WHERE expires_at < to_timestamp((request->'expired_by')::float8));
     ELSE
         RETURN false;
     END CASE;
@@ -67,7 +67,9 @@ BEGIN
     WHEN 'leave' THEN
         PERFORM retire(me, NULL, now);
     WHEN 'recover' THEN
-        reply := CASE WHEN exclusive THEN recover((request->>'suspect_after')::int, me, now) ELSE 0 END;
+        reply := CASE WHEN exclusive THEN recover(
+            to_timestamp((request->'expired_by')::float8), (request->>'suspect_after')::int, me, now
+        ) ELSE 0 END;
     WHEN 'owned' THEN
         -- Wait for a commit that is still at work, though its caller has given up.
         PERFORM FROM commits WHERE worker = me FOR SHARE;

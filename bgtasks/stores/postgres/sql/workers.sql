@@ -42,14 +42,15 @@ BEGIN
     RETURN cardinality(running) + cardinality(held);
 END $$;
 
-CREATE FUNCTION recover(suspect_after int, me text, now float8) RETURNS int LANGUAGE plpgsql AS $$
+CREATE FUNCTION recover(expired_by timestamptz, suspect_after int, me text, now float8)
+RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
     dead workers;
     recovered int := 0;
 BEGIN
     -- A row that is locked is being renewed.
     FOR dead IN
-        SELECT * FROM workers WHERE expires_at < clock_timestamp() AND id IS DISTINCT FROM me
+        SELECT * FROM workers WHERE expires_at < expired_by AND id IS DISTINCT FROM me
         ORDER BY id FOR UPDATE SKIP LOCKED
     LOOP
         recovered := recovered + retire(dead.id, CASE WHEN NOT dead.lingering THEN suspect_after END, now);
