@@ -6,12 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks import over_http, trial
-from benchmarks.features import JOBS
-from benchmarks.million import MILLION
+from benchmarks.million import JOBS, MILLION
 from benchmarks.report import Report
 from tests.support.servers import PostgresServer, RedisServer, find_program
 
@@ -19,20 +19,27 @@ PEERS = {"sqlite": "huey", "redis": "bullmq", "postgres": "pgqueuer"}
 
 
 @contextmanager
-def fresh(store):
-    """An empty store on a server of its own, so that no trial pays for another's clean-up."""
+def empty_stores(store):
+    """Yields a function that gives an empty store's URL, on a server that is ours alone."""
     if store == "sqlite":
         with tempfile.TemporaryDirectory() as folder:
-            yield f"sqlite:///{folder}/jobs.db"
+            yield lambda: f"sqlite:///{folder}/{uuid.uuid4().hex}.db"
     else:
         with RedisServer() if store == "redis" else PostgresServer() as server:
-            yield server.fresh_url()
+            yield server.fresh_url
 
 
-def library(store, function, *arguments, env=None):
+@contextmanager
+def fresh(store):
+    """An empty store on a new server, so that no trial pays for another's clean-up."""
+    with empty_stores(store) as new_url:
+        yield new_url()
+
+
+def library(store, function, *arguments):
     def run():
         with fresh(store) as url:
-            return trial.run(function, url, *arguments, env=env)
+            return trial.run(function, url, *arguments)
 
     return run
 
@@ -50,23 +57,25 @@ def http(report, stores):
     for store in stores:
         trials[f"bgtasks on {store}"] = served(store, "bgtasks")
         trials[f"{PEERS[store]} on {store}"] = served(store, PEERS[store])
+    frozen = {**os.environ, "BENCH_FREEZE": "1"}
+    trials["bgtasks on sqlite, after gc.freeze()"] = served("sqlite", "bgtasks", env=frozen)
     trials["fastapi-taskflow on sqlite"] = served("sqlite", "taskflow")
     report.compare("HTTP, jobs accepted and run a second", trials)
 
 
 def overhead(report, stores):
-    with ExitStack() as stack:
-        url = stack.enter_context(fresh("sqlite"))
-        bare = stack.enter_context(over_http.serving(url, "starlette"))
-        ours = stack.enter_context(over_http.serving(url, "bgtasks"))
-        report.compare(
-            "HTTP with no job, requests a second",
-            {
-                "no middleware": lambda: bare.requests_a_second("/nothing", 1),
-                "bgtasks": lambda: ours.requests_a_second("/nothing", 1),
-            },
-            rounds=report.rounds * 5,
-        )
+    """Short loads in turn, because the difference is smaller than the machine's drift."""
+    samples = {"no middleware": [], "bgtasks": []}
+    for _ in range(report.rounds):
+        with (
+            fresh("sqlite") as url,
+            over_http.serving(url, "starlette") as bare,
+            over_http.serving(url, "bgtasks") as ours,
+        ):
+            for _ in range(4):
+                for values, app in zip(samples.values(), (bare, ours), strict=True):
+                    values.append(app.requests_a_second("/nothing", 1))
+    report.show("HTTP with no job, requests a second", samples)
 
 
 def peers(report, stores):
@@ -94,6 +103,7 @@ def peers(report, stores):
 def features(report, stores):
     kinds = {
         "plain jobs": "plain",
+        "with the metrics' counting taken out": "no tallies",
         "beside limits, keys, edges and schedules": "beside features",
         "100,000 others behind one key": "behind a key",
         "100,000 others in a paused queue": "in a paused queue",
@@ -106,8 +116,14 @@ def features(report, stores):
         "each fails once": "retries",
     }
     for store in stores:
-        trials = {name: library(store, "features.drain", kind) for name, kind in kinds.items()}
-        report.compare(f"Drain on {store} by kind, jobs a second", trials)
+        with ExitStack() as stack:
+            new_url = stack.enter_context(empty_stores(store))
+            trials = {
+                name: stack.enter_context(trial.on_cue("features.drain_on_cue", new_url(), kind))
+                for name, kind in kinds.items()
+            }
+            title = f"Drain on {store} by kind, jobs a second"
+            report.compare(title, trials, rounds=report.rounds * 3)
 
 
 def idle(report, stores):
@@ -165,30 +181,32 @@ def _milliseconds(*arguments):
 
 def million(report, stores):
     for store in stores:
-        with fresh(store) as url:
-            _million(report, store, url)
+        with empty_stores(store) as new_url:
+            _million(report, store, new_url(), new_url())
 
 
-def _million(report, store, url):
-    def work(*, add):
-        runs = []
+def _million(report, store, url, small_url):
+    runs, pages = {"otherwise empty": []}, {}
+
+    def work(name):
         for _ in range(report.rounds):
-            if add:
-                trial.run("million.add", url, JOBS)
-            runs.append(trial.run("million.work", url))
-        return runs
+            for key, where in (("otherwise empty", small_url), (name, url)):
+                if key != "a million queued":
+                    trial.run("million.add", where, JOBS)
+                runs.setdefault(key, []).append(trial.run("million.work", where))
 
-    runs, pages = {"otherwise empty": work(add=True)}, {}
+    def other_routes():
+        with over_http.serving(url, "bgtasks", env={**os.environ, "BENCH_KEEP_ALL": "1"}) as app:
+            return [app.load("/nothing", 2, connections=1)["p99"] for _ in range(3)]
+
     trial.run("million.add", url, MILLION + JOBS * report.rounds)
     pages["queued"] = trial.run("million.pages", url)
-    runs["a million queued"] = work(add=False)
-    with over_http.serving(url, "bgtasks", env={**os.environ, "BENCH_KEEP_ALL": "1"}) as app:
-        draining = [app.load("/nothing", 2, connections=1)["p99"] for _ in range(report.rounds)]
+    work("a million queued")
+    draining = other_routes()
     trial.run("million.finish", url)
-    with over_http.serving(url, "bgtasks", env={**os.environ, "BENCH_KEEP_ALL": "1"}) as app:
-        resting = [app.load("/nothing", 2, connections=1)["p99"] for _ in range(report.rounds)]
+    resting = other_routes()
     pages["finished"] = trial.run("million.pages", url)
-    runs["a million finished"] = work(add=True)
+    work("a million finished")
     for column, title in enumerate(("Drain, jobs a second", "Memory, MB")):
         report.show(
             f"{title}, on {store}", {name: [run[column] for run in runs[name]] for name in runs}

@@ -1,5 +1,6 @@
 """The FastAPI app under load. `$BENCH_RUNNER` says who runs its jobs."""
 
+import gc
 import mmap
 import os
 from contextlib import asynccontextmanager
@@ -98,6 +99,9 @@ else:
         await app.producer.enqueue(1)
         return {"ok": True}
 
+
+if os.environ.get("BENCH_FREEZE"):
+    gc.freeze()
 
 if __name__ == "__main__":
     import asyncio

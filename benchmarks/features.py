@@ -7,10 +7,9 @@ import time
 
 from pydantic import BaseModel
 
-from benchmarks.trial import Countdown, percentile
+from benchmarks.trial import Countdown, command, percentile
 from bgtasks import Supervisor, background, batch, current_job
 
-JOBS = 20_000
 BLOCKED = 100_000
 
 
@@ -21,19 +20,16 @@ async def fill(count, call):
                 call(number)
 
 
-async def drain(url, kind):
-    """Jobs a second, from a backlog of this kind."""
-    jobs = {"keys": 10_000, "steps": 5000, "retries": 5000}.get(kind, JOBS)
-    countdown = Countdown(jobs)
-    logging.getLogger("bgtasks").setLevel(logging.ERROR)
+def _tasks(kind, ran):
+    """What to call for each job of this kind."""
 
     @background
     async def plain(number: int, text: str) -> None:
-        countdown()
+        ran()
 
     @background
     def threaded(number: int, text: str) -> None:
-        countdown()
+        ran()
 
     async def nothing() -> None:
         pass
@@ -41,46 +37,67 @@ async def drain(url, kind):
     @background
     async def stepped(number: int, text: str) -> None:
         await current_job().step("only", nothing)
-        countdown()
+        ran()
 
     @background(backoff=0)
     async def failing_once(number: int, text: str) -> None:
         if current_job().attempt == 1:
             raise ConnectionError("A storm.")
-        countdown()
+        ran()
 
-    if kind in ("keys", "beside features", "behind a key"):
+    if kind == "keys":
 
         @background(concurrency=1, per="key")
-        async def limited(key: int) -> None:
-            countdown() if kind == "keys" else await asyncio.Event().wait()
+        async def keyed(key: int) -> None:
+            ran()
 
-    calls = {
+        return plain, keyed
+    return plain, {
         "def": lambda number: threaded(number, "text"),
         "steps": lambda number: stepped(number, "text"),
         "retries": lambda number: failing_once(number, "text"),
-        "keys": lambda number: limited(number),
         "unique": lambda number: plain.using(unique=number)(number, "text"),
         "queues": lambda number: plain.using(queue=f"queue-{number % 100}")(number, "text"),
-    }
-    async with Supervisor(url, run_jobs=False) as supervisor:
-        if kind == "behind a key":
-            await fill(BLOCKED, lambda _: limited(0))
-        elif kind == "in a paused queue":
-            await supervisor.pause("paused")
-            await fill(BLOCKED, lambda number: plain.using(queue="paused")(number, "text"))
-        elif kind == "in the future":
-            await fill(BLOCKED, lambda number: plain.using(delay=3600)(number, "text"))
-        elif kind == "beside features":
-            later = await plain.using(delay=3600, unique="key")(0, "text")
-            await plain.using(after=later)(0, "text")
-            await fill(2, lambda _: limited(0))
-            await supervisor.schedules.upsert(
-                "daily", threaded, every="1d", kwargs={"number": 0, "text": ""}
-            )
-        await fill(jobs, calls.get(kind, lambda number: plain(number, "text")))
-    async with Supervisor(url, shutdown_timeout=0):
-        return await countdown.rate()
+    }.get(kind, lambda number: plain(number, "text"))
+
+
+async def _add_bystanders(kind, supervisor, plain):
+    """Store the jobs that stand beside those that are timed, and never run."""
+    if kind in ("behind a key", "beside features"):
+
+        @background(concurrency=1, per="key")
+        async def limited(key: int) -> None:
+            await asyncio.Event().wait()
+
+        await fill(BLOCKED if kind == "behind a key" else 2, lambda _: limited(0))
+    if kind == "in a paused queue":
+        await supervisor.pause("paused")
+        await fill(BLOCKED, lambda number: plain.using(queue="paused")(number, "text"))
+    elif kind == "in the future":
+        await fill(BLOCKED, lambda number: plain.using(delay="1d")(number, "text"))
+    elif kind == "beside features":
+        later = await plain.using(delay="1d", unique="key")(0, "text")
+        await plain.using(after=later)(0, "text")
+        arguments = {"number": 0, "text": ""}
+        await supervisor.schedules.upsert("daily", plain, every="1d", kwargs=arguments)
+
+
+async def drain_on_cue(url, kind):
+    """For each line of input, store a backlog of this kind and print its jobs a second."""
+    jobs = {"keys": 10_000, "steps": 2000, "retries": 1000}.get(kind, 5000)
+    logging.getLogger("bgtasks").setLevel(logging.ERROR)
+    plain, call = _tasks(kind, lambda: countdown())
+    async with Supervisor(url, shutdown_timeout=0, keep_count=None) as supervisor:
+        if kind == "no tallies":
+            supervisor.engine.tallies.count = lambda attempt, outcome: None
+        await _add_bystanders(kind, supervisor, plain)
+        print(0, flush=True)
+        while await asyncio.to_thread(sys.stdin.readline):
+            countdown = Countdown(jobs)
+            async with batch():
+                for number in range(jobs):
+                    call(number)
+            print(await countdown.rate(), flush=True)
 
 
 class Line(BaseModel):
@@ -147,7 +164,7 @@ async def stamping_worker(url):
 async def wake_up(url):
     """The 99th percentile, in milliseconds, from a call here to its start in an idle worker."""
     worker = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "benchmarks.trial", "features.stamping_worker", f'["{url}"]'),
+        *command("features.stamping_worker", url),
         stdout=asyncio.subprocess.PIPE,
     )
     delays = []

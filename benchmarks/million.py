@@ -8,10 +8,11 @@ import httpx
 import psutil
 from starlette.applications import Starlette
 
-from benchmarks.features import JOBS, fill
+from benchmarks.features import fill
 from benchmarks.trial import Countdown
 from bgtasks import BackgroundMiddleware, Supervisor, background
 
+JOBS = 20_000
 MILLION = 1_000_000
 PAGES = [
     "/",

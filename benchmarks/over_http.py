@@ -44,10 +44,8 @@ def serving(url, runner, *, workers=1, env=os.environ):
     with tempfile.TemporaryDirectory() as folder:
         app = App(folder)
         env = {**env, "BENCH_RUNNER": runner, "BENCH_URL": url, "BENCH_COUNTS": folder}
-        commands = [
-            ["uvicorn", "benchmarks.app:app", "--host", HOST, "--port", str(app.port)]
-            + ["--workers", str(workers), "--log-level", "warning", "--no-access-log"]
-        ]
+        options = f"--host {HOST} --port {app.port} --workers {workers} --log-level warning"
+        commands = [["uvicorn", "benchmarks.app:app", "--no-access-log", *options.split()]]
         if runner == "huey":
             commands.append(["benchmarks.app"])
         processes = []

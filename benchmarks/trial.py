@@ -5,15 +5,38 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from importlib import import_module
 
 import uvloop
 
 
-def run(function, *arguments, env=None):
-    command = [sys.executable, "-m", "benchmarks.trial", function, json.dumps(arguments)]
-    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=900, env=env)
+def command(function, *arguments):
+    return [sys.executable, "-m", "benchmarks.trial", function, json.dumps(arguments)]
+
+
+def run(function, *arguments):
+    done = subprocess.run(
+        command(function, *arguments), stdout=subprocess.PIPE, check=True, timeout=900
+    )
     return json.loads(done.stdout.splitlines()[-1])
+
+
+@contextmanager
+def on_cue(function, *arguments):
+    """A trial that stays up, and gives one figure each time that it is called."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command(function, *arguments), **pipes) as process:
+
+        def cue():
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        try:
+            float(process.stdout.readline())
+            yield cue
+        finally:
+            process.kill()
 
 
 class Countdown:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 from pydantic_core import to_json
 
@@ -165,13 +166,23 @@ class _StepOutbox:
 
 
 def _codec_for(function: Callable[..., Any]) -> ResultCodec:
-    annotation = return_type(function)
+    plain = getattr(function, "__func__", function)
+    if not inspect.isfunction(plain):
+        return _codec_for_type(return_type(function))
+    # Reading a signature costs more than all the rest of a step.
+    if (codec := _codecs.get(plain)) is None:
+        codec = _codecs[plain] = _codec_for_type(return_type(function))
+    return codec
+
+
+def _codec_for_type(annotation: Any) -> ResultCodec:
     try:
         return _cached_codec(annotation)
     except TypeError:  # An annotation that cannot be hashed.
         return ResultCodec(annotation)
 
 
+_codecs: WeakKeyDictionary[Callable[..., Any], ResultCodec] = WeakKeyDictionary()
 _cached_codec = lru_cache(maxsize=256)(ResultCodec)
 
 

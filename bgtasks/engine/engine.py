@@ -157,13 +157,17 @@ class Engine:
         try:
             self.check_open()
             self.depth.admit(len(calls))
+            for call in calls:
+                call.write = write
+            self.writer.submit(write)
+            # Another thread may have closed it meanwhile, and made its last commit without this.
+            if not self.is_open and self.writer.take_back(write):
+                self.check_open()
         except RuntimeError as error:
             for call in calls:
-                call.dropped = str(error)
+                call.write, call.dropped = None, str(error)
             raise
-        for call in calls:
-            call.write = write
-        return self.writer.submit(write)
+        return write
 
     async def change(
         self, operation: Callable[[Sequence[str], float], Awaitable[int]], ids: Sequence[str]

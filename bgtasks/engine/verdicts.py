@@ -1,15 +1,11 @@
 """What becomes of a job when an attempt does not succeed: another try, or death."""
 
 import random
-import traceback
 from enum import Enum
-from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING
 
-from pydantic_core import to_json
-
 from bgtasks.engine import calls
+from bgtasks.engine.fault import Fault
 from bgtasks.engine.infos import job_info, row_of
 from bgtasks.engine.log import logger
 from bgtasks.engine.patience import patiently
@@ -27,9 +23,6 @@ SUSPECT_AFTER = 2
 DEAD_AFTER = 5
 
 _LONGEST_BACKOFF = 3600
-_LONGEST_ERROR = 2000
-_LONGEST_TRACEBACK = 20_000
-_PACKAGE = Path(__file__).parents[1]
 
 
 class Stop(Enum):
@@ -73,14 +66,14 @@ async def failed(attempt: "Attempt", error: BaseException, *, ran: bool = True) 
     used = job.used + (ran or job.crashes > 0)
     allowed = attempt.envelope.get("attempts", task.options.attempts)
     dead = isinstance(error, Abort) or used >= allowed
-    now, error = engine.clock.now(), _printable(error)
-    text, failure = _describe(error, used, attempt.started_at, now)
+    now, fault = engine.clock.now(), Fault.of(error)
+    text, failure = fault.text, fault.record(used, attempt.started_at, now)
     delay = 0 if dead else backoff(task, used)
     (logger.error if dead else logger.warning)(
         "Job %s of %s failed on attempt %d of %d, and %s.",
         *(job.id, task.name, job.used + 1, allowed),
         "is dead" if dead else f"will be tried again in {delay:.3g} s",
-        exc_info=(type(error), error, error.__traceback__),
+        exc_info=(type(fault.error), fault.error, fault.error.__traceback__),
     )
     if not dead:
         return Outcome(job.id, job.run, Status.SCHEDULED, used, now + delay, None, text, failure)
@@ -105,7 +98,8 @@ def interrupted(attempt: "Attempt", reason: Stop) -> Outcome | Abort:
 def bury(engine: "Engine", held: list["Call"], error: BaseException) -> None:
     """Make held jobs dead, because their request failed after its response had begun."""
     now = engine.clock.now()
-    text, failure = _describe(_printable(error), 0, now, now)
+    fault = Fault.of(error)
+    text, failure = fault.text, fault.record(0, now, now)
     for call in held:
         logger.error(
             "Job %s of %s is dead: the app raised %s after its response began.",
@@ -137,34 +131,3 @@ def _with_dead_letter(
         logger.exception("Cannot tell %s that job %s is dead.", handler.name, row.id)
         return death
     return death._replace(jobs=[letter])
-
-
-def _printable(error: BaseException) -> BaseException:
-    """The error from the user's first frame on, or a stand-in if it breaks `traceback`."""
-    frames = _users_frames(error.__traceback__)
-    try:
-        traceback.format_exception(error)
-    except BaseException:
-        error = RuntimeError(f"{type(error).__name__} was raised, and cannot be printed.")
-    # Assigning to __traceback__ would fail on a frozen dataclass.
-    return BaseException.with_traceback(error, frames)
-
-
-def _describe(error: BaseException, attempt: int, began: float, now: float) -> tuple[str, str]:
-    """An error's one-line text, and its record with the traceback."""
-    summary = traceback.TracebackException.from_exception(error)
-    text = _storable(f"{type(error).__name__}: {summary}".removesuffix(": "), _LONGEST_ERROR)
-    trace = _storable("".join(summary.format()), _LONGEST_TRACEBACK)
-    return text, to_json([attempt, began, now, text, trace]).decode()
-
-
-def _users_frames(frames: TracebackType | None) -> TracebackType | None:
-    while frames and Path(frames.tb_frame.f_code.co_filename).is_relative_to(_PACKAGE):
-        frames = frames.tb_next
-    return frames
-
-
-def _storable(text: str, longest: int) -> str:
-    if len(text) > longest:
-        text = f"{text[: longest // 2]}\n[...]\n{text[-longest // 2 :]}"
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

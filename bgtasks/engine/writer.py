@@ -59,6 +59,14 @@ class Writer:
         self.wake()
         return write
 
+    def take_back(self, write: Write) -> bool:
+        """Withdraw a write, unless a commit has taken it."""
+        try:
+            self._pending.writes.remove(write)
+        except ValueError:
+            return False
+        return True
+
     def release(self, write: Write, ids: Sequence[str]) -> None:
         """Release held jobs, once their write is through."""
         if not write.done:

@@ -54,6 +54,10 @@ class Exchange(Outbox):
             assert call.write is not None
             self.engine.writer.release(call.write, (call.job.id,))
 
+    def end(self) -> None:
+        """The server's keep-alive timer holds on to us, and through us would to the request."""
+        self._send = _too_late
+
     async def raised(self, error: BaseException) -> bool:
         """Settle the jobs of an app that raised, and say whether the error is dealt with."""
         if self.is_open:
@@ -128,6 +132,10 @@ class Exchange(Outbox):
         return error is self._send_error or isinstance(
             error, asyncio.CancelledError | ClientDisconnect | GeneratorExit
         )
+
+
+async def _too_late(message: Message) -> None:
+    raise RuntimeError(f"The app sent {message['type']} after it had returned.")
 
 
 def _is_refusal(error: BaseException) -> bool:

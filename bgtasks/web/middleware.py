@@ -88,6 +88,7 @@ class BackgroundMiddleware:
                 exchange.returned()
         finally:
             current_outbox.reset(token)
+            exchange.end()
         if engine.on_demand or engine.harness:
             await _flush_if_unattended(exchange)
         return None
