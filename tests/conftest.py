@@ -47,6 +47,10 @@ def _empty_store(request):
 def pytest_runtest_makereport(item, call):
     """A test skips wherever it finds that a server is not installed."""
     report = yield
+    # xdist ends the whole run if a test's captured output holds a lone surrogate.
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
     if call.excinfo and call.excinfo.errisinstance(MissingProgram):
         report.outcome = "skipped"
         report.longrepr = (__file__, 0, str(call.excinfo.value))
