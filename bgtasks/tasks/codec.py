@@ -11,7 +11,8 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from typing_extensions import TypedDict
 
 from bgtasks.errors import PayloadTooLarge
-from bgtasks.tasks.fidelity import Comparison, models_in, tag, untag
+from bgtasks.tasks.fidelity import Comparison, tag, untag
+from bgtasks.tasks.parts import models_in
 from bgtasks.tasks.survey import Survey, Unfit, too_large
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True, extra="forbid", hide_input_in_errors=True)

@@ -3,19 +3,29 @@
 import base64
 import dataclasses
 import math
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import datetime
+from operator import eq
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel
+
+from bgtasks.tasks.parts import (
+    MANY,
+    SCALARS,
+    SECRETS,
+    SEQUENCES,
+    attributes,
+    by_type,
+    columns_of,
+    has_columns,
+    is_leaf,
+    joined,
+    parts_of,
+)
 
 MASK = "**********"
-
-SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
-SECRETS = (SecretStr, SecretBytes, Secret)
-_SEQUENCES = (list, tuple, deque)
 
 
 class Comparison:
@@ -39,7 +49,7 @@ class Comparison:
             self.unset_fields_differ |= value.model_fields_set != copy.model_fields_set
             if not self.same(value.__pydantic_private__, copy.__pydantic_private__):
                 return False
-        if isinstance(value, (*_SEQUENCES, BaseModel, *SECRETS)) or _is_dataclass(value):
+        if isinstance(value, (*SEQUENCES, BaseModel, *SECRETS)) or dataclasses.is_dataclass(kind):
             return self._all_same(parts_of(value), parts_of(copy))
         if isinstance(value, datetime):
             return _clock_reading(value) == _clock_reading(copy)
@@ -55,24 +65,35 @@ class Comparison:
 
     def _all_same(self, values: Collection[Any], copies: Collection[Any]) -> bool:
         kinds = list(map(type, values))
-        if SCALARS.issuperset(kinds) and values == copies and kinds == list(map(type, copies)):
-            return True
+        if kinds == list(map(type, copies)):
+            if SCALARS.issuperset(kinds) and values == copies:
+                return True
+            if len(kinds) >= MANY:
+                return all(map(self._same_alike, by_type(values, kinds), by_type(copies, kinds)))
         return len(values) == len(copies) and all(map(self.same, values, copies))
 
+    def _same_alike(self, values: list[Any], copies: list[Any]) -> bool:
+        """What `same` says of each pair, for values and copies that are all of one type."""
+        kind = type(values[0])
+        if issubclass(kind, BaseModel):
+            given, private = "__pydantic_fields_set__", "__pydantic_private__"
+            self.unset_fields_differ |= attributes(values, given) != attributes(copies, given)
+            if not self._all_same(attributes(values, private), attributes(copies, private)):
+                return False
+        if has_columns(kind) and _columns_line_up(values, copies):
+            return all(map(self._all_same, columns_of(values), columns_of(copies)))
+        equal_is_same = is_leaf(kind) and not issubclass(kind, datetime)
+        if equal_is_same and all(map(eq, values, copies)):
+            return True
+        return all(map(self.same, values, copies))
 
-def parts_of(value: Any) -> Collection[Any]:
-    """What a sequence, model, dataclass or secret holds."""
-    if isinstance(value, _SEQUENCES):
-        return value
-    if isinstance(value, BaseModel):
-        return [*map(vars(value).get, type(value).__pydantic_fields__), value.__pydantic_extra__]
-    if _is_dataclass(value):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return [value.get_secret_value()] if isinstance(value, SECRETS) else ()
 
-
-def _is_dataclass(value: object) -> bool:
-    return dataclasses.is_dataclass(type(value))
+def _columns_line_up(values: list[Any], copies: list[Any]) -> bool:
+    if not isinstance(values[0], (dict, *SEQUENCES)):
+        return True
+    if list(map(len, values)) != list(map(len, copies)):
+        return False
+    return not isinstance(values[0], dict) or joined(values) == joined(copies)
 
 
 def _clock_reading(moment: datetime) -> object:
@@ -85,22 +106,11 @@ def _zone(moment: datetime) -> str | None:
     return moment.tzinfo.key if isinstance(moment.tzinfo, ZoneInfo) else None
 
 
-def models_in(value: Any) -> Iterator[BaseModel]:
-    """Every model inside a value, in an order that its decoded copy shares."""
-    if isinstance(value, BaseModel):
-        yield value
-    is_dict = isinstance(value, dict)
-    parts = [value[key] for key in sorted(value, key=str)] if is_dict else parts_of(value)
-    for part in parts:
-        if type(part) not in SCALARS:
-            yield from models_in(part)
-
-
 def tag(value: Any) -> Any:
     """Spell out secrets, bytes, zoned times and non-finite floats, as one-key objects."""
     if isinstance(value, dict):
         return {key: tag(part) for key, part in value.items()}
-    if isinstance(value, (*_SEQUENCES, set, frozenset)):
+    if isinstance(value, (*SEQUENCES, set, frozenset)):
         return [tag(part) for part in value]
     if isinstance(value, SECRETS):
         return {"$secret": tag(value.get_secret_value())}

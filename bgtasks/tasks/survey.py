@@ -10,7 +10,16 @@ from typing import Any
 
 from bgtasks.errors import PayloadTooLarge
 from bgtasks.tasks.advice import is_orm_row
-from bgtasks.tasks.fidelity import SCALARS, SECRETS, parts_of
+from bgtasks.tasks.parts import (
+    MANY,
+    SCALARS,
+    SECRETS,
+    by_type,
+    columns_of,
+    has_columns,
+    is_leaf,
+    parts_of,
+)
 
 DEEPEST = 100
 
@@ -63,8 +72,31 @@ class Survey:
         size = self._bounded(2 * len(parts))
         if SCALARS.issuperset(map(type, parts)):
             return self._bounded(size + sum(map(length_hint, parts)))
-        for part in parts:
-            size = self._bounded(size + self.measure(part, depth))
+        if len(parts) < MANY:
+            return self._bounded(size + self._sum_each(parts, depth))
+        for alike in by_type(parts, list(map(type, parts))):
+            size = self._bounded(size + self._sum_alike(alike, depth))
+        return size
+
+    def _sum_alike(self, alike: list[Any], depth: int) -> int:
+        kind = type(alike[0])
+        if kind in SCALARS:
+            return sum(map(length_hint, alike))
+        # The first answers for its type and its depth.
+        size, rest = self.measure(alike[0], depth), alike[1:]
+        if is_leaf(kind):
+            return size
+        # A value that occurs twice is measured alone, since then its size is remembered.
+        if len(rest) < MANY or not has_columns(kind) or len(set(map(id, rest))) < len(rest):
+            return size + self._sum_each(rest, depth)
+        for column in columns_of(rest):
+            size = self._bounded(size + self._sum(column, depth + 1))
+        return size
+
+    def _sum_each(self, values: Collection[Any], depth: int) -> int:
+        size = 0
+        for value in values:
+            size = self._bounded(size + self.measure(value, depth))
         return size
 
     def _bounded(self, size: int) -> int:
