@@ -11,6 +11,7 @@ Duration = float | timedelta | str
 
 _LONGEST = 100 * 365 * 86400
 _LONGEST_LABEL = 256
+"""In bytes of UTF-8, so that several fit in one row of a PostgreSQL index."""
 _UNITS = {
     name: length
     for length, names in {
@@ -104,7 +105,9 @@ def flag(name: str, value: object) -> bool:
 
 
 def is_label(text: str) -> bool:
-    return 0 < len(text) <= _LONGEST_LABEL and not _CONTROL.search(text)
+    if not 0 < len(text) <= _LONGEST_LABEL or _CONTROL.search(text):
+        return False
+    return len(text.encode()) <= _LONGEST_LABEL
 
 
 def label(name: str, value: object) -> str:
@@ -113,7 +116,7 @@ def label(name: str, value: object) -> str:
         raise TypeError(f"{name} must be a string, not {type(value).__name__}.")
     if not is_label(text := value.strip()):
         raise ValueError(
-            f"{name} must be 1 to {_LONGEST_LABEL} characters with no control character, "
+            f"{name} must be 1 to {_LONGEST_LABEL} bytes of UTF-8 with no control character, "
             f"not {value[:40]!r}."
         )
     return text

@@ -25,6 +25,7 @@ def work(user_id: int = 0): ...
         ({"aliases": [1]}, "aliases must be a string"),
         ({"queue": "a\nb"}, "no control character"),
         ({"queue": "q" * 257}, "queue must be 1 to 256"),
+        ({"queue": "😀" * 65}, "queue must be 1 to 256 bytes"),
         ({"queue": None}, "queue must be a string"),
         ({"priority": "high"}, "priority must be a whole number"),
         ({"priority": 2**31}, "priority must be from"),
