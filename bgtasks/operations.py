@@ -6,7 +6,7 @@ Only `enqueue` needs the tasks' code; the rest works with the store alone. Wrong
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Unpack
@@ -17,7 +17,7 @@ from bgtasks import selection
 from bgtasks.engine import calls
 from bgtasks.engine.infos import as_datetime, job_info
 from bgtasks.engine.job import Call, Job
-from bgtasks.errors import Conflict, did_you_mean
+from bgtasks.errors import Conflict, NotFound, did_you_mean
 from bgtasks.records import JobInfo, ScheduleInfo, State
 from bgtasks.selection import Action, Filters
 from bgtasks.stores.rows import Filter, JobRow
@@ -122,7 +122,7 @@ class Operations:
     ) -> JobPage:
         if units.whole("limit", limit) > LONGEST_PAGE:
             raise ValueError(f"limit can be at most {LONGEST_PAGE}. Page on with before.")
-        before = None if before is None else units.label("before", before).lower()
+        before = selection.read_before(before)
         where = await self._where(filters)
         rows = await self._engine.run(self._engine.store.find(where, limit + 1, before, brief=True))
         jobs = [job_info(row) for row in rows[:limit]]
@@ -143,6 +143,16 @@ class Operations:
                 raise Conflict(f"Job {job.id} has finished already: it is {await _state(job)}.")
         elif not await engine.run(engine.change(engine.store.delete, [(await job.info()).id])):
             raise Conflict(f"Job {job.id} is {await _state(job)} and in use. Cancel it first.")
+
+    async def apply_to_each(self, action: Action, ids: Iterable[str]) -> tuple[int, list[str]]:
+        """How many of these jobs were changed, and for each of the others, why not."""
+        distinct, refusals = dict.fromkeys(map(selection.read_id, ids)), []
+        for id in distinct:
+            try:
+                await self.apply_to(action, id)
+            except (Conflict, NotFound) as error:
+                refusals.append(str(error))
+        return len(distinct) - len(refusals), refusals
 
     async def count(
         self,
@@ -182,10 +192,7 @@ class Operations:
 
         `on_progress` gets the size of each batch that is done, on the supervisor's loop.
         """
-        where = await self._where(filters, action)
-        if action != "retry" and all(value is None for value in filters.values()):
-            raise ValueError(f"Say which jobs to {action}, by state, task, queue or tag.")
-        return await self._engine.run(selection.apply(self._engine, action, where, on_progress))
+        return await self._engine.run(selection.apply(self._engine, action, filters, on_progress))
 
     async def set_paused(self, queue: str, paused: bool) -> str | None:
         """Pause or resume a queue. One that nobody has used yet gives a warning, to show."""

@@ -18,6 +18,9 @@ from bgtasks.tasks.definition import definition_of, registry
 from bgtasks.tasks.options import Missed
 from bgtasks.tasks.timing import Timing
 
+IdOrTask = str | Callable[..., object]
+"""A task stands for the schedule that it declares."""
+
 
 class Schedules:
     def __init__(self, engine: Engine) -> None:
@@ -53,7 +56,7 @@ class Schedules:
         rows = await self._engine.run(self._engine.store.schedules())
         return [Schedule.from_row(row).info() for row in rows]
 
-    async def remove(self, id: str) -> bool:
+    async def remove(self, id: IdOrTask) -> bool:
         """Remove a schedule, and say whether there was one. Jobs that it made are left."""
         engine, id = self._engine, self._not_in_code(id)
         while rows := await engine.run(engine.store.schedules(id=id)):
@@ -61,10 +64,10 @@ class Schedules:
                 return True
         return False
 
-    async def pause(self, id: str) -> None:
+    async def pause(self, id: IdOrTask) -> None:
         await self._edit(id, lambda old: replace(old, paused=True, owed=(), missed_ticks=0))
 
-    async def resume(self, id: str) -> None:
+    async def resume(self, id: IdOrTask) -> None:
         """Go on from the next tick. Those that passed while it was paused do not run."""
 
         def resumed(old: Schedule) -> Schedule:
@@ -75,7 +78,7 @@ class Schedules:
 
         await self._edit(id, resumed)
 
-    async def trigger(self, id: str) -> Job[Any]:
+    async def trigger(self, id: IdOrTask) -> Job[Any]:
         """Make one extra run now, or as soon as the last has finished. The next tick stays."""
         jobs: list[NewJob] = []
 
@@ -89,12 +92,12 @@ class Schedules:
 
     async def _edit(
         self,
-        id: str,
+        id: IdOrTask,
         edit: Callable[[Schedule], Schedule],
         if_missing: Schedule | None = None,
         jobs: builtins.list[NewJob] | None = None,
     ) -> Schedule:
-        engine, id = self._engine, units.label("A schedule's id", id)
+        engine, id = self._engine, _read_id(id)
         while True:
             if rows := await engine.run(engine.store.schedules(id=id)):
                 version, schedule = rows[0].version, edit(Schedule.from_row(rows[0]))
@@ -113,10 +116,15 @@ class Schedules:
         engine.writer.wake()
         return applied
 
-    def _not_in_code(self, id: str) -> str:
-        id = units.label("A schedule's id", id)
+    def _not_in_code(self, id: IdOrTask) -> str:
+        id = _read_id(id)
         if (task := registry.by_name.get(id)) and task.timing and task.name == id:
             raise Conflict(
                 f"The schedule {id!r} is declared in code. Change it there, or pause it."
             )
         return id
+
+
+def _read_id(id: IdOrTask) -> str:
+    task = definition_of(id)
+    return task.name if task else units.label("A schedule's id", id)

@@ -28,6 +28,16 @@ class Filters(TypedDict, total=False):
     tag: str | None
 
 
+def read_id(id: str) -> str:
+    if not isinstance(id, str):
+        raise TypeError(f"A job's id is a string, as in job.id, not a {type(id).__name__}.")
+    return id.strip().lower()
+
+
+def read_before(before: str | None) -> str | None:
+    return None if before is None else read_id(units.label("before", before))
+
+
 def read_state(state: State | str) -> State:
     text = str(state).strip().lower()
     synonyms = {"canceled": "cancelled", "failed": "dead"}
@@ -69,9 +79,12 @@ async def _task_name(engine: Engine, task: Callable[..., object] | str) -> str:
 
 
 async def apply(
-    engine: Engine, action: Action, where: Filter, on_page: Callable[[int], object] | None = None
+    engine: Engine, action: Action, filters: Filters, on_page: Callable[[int], object] | None = None
 ) -> int:
     """Retry, cancel or delete all that match, a page at a time, and count the jobs changed."""
+    if action != "retry" and all(value is None for value in filters.values()):
+        raise ValueError(f"Say which jobs to {action}, by state, task, queue or tag.")
+    where = await read_filters(engine, filters, action)
     operation: Callable[[Sequence[str], float], Awaitable[int]] = getattr(engine.store, action)
     # A job that a cancellation missed would run; the other actions are how a full store is freed.
     await (engine.writer.flush() if action == "cancel" else catch_up(engine))

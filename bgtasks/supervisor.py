@@ -49,7 +49,7 @@ class Supervisor:
         keep_dead_for: Duration | None = None,
         keep_dead_count: int | None = None,
         on_dead: Callable[..., object] | None = None,
-        context: Iterable[ContextVar[Any]] = (),
+        context: ContextVar[Any] | Iterable[ContextVar[Any]] = (),
         max_payload: int = 8 * 2**20,
         max_depth: int = 10_000_000,
         clock: Clock | None = None,
@@ -112,16 +112,14 @@ class Supervisor:
         return wrapper
 
     def job(self, id: str) -> Job[Any]:
-        if not isinstance(id, str):
-            raise TypeError(f"A job's id is a string, as in job.id, not a {type(id).__name__}.")
-        return Job(id.strip().lower(), self.engine)
+        return Job(selection.read_id(id), self.engine)
 
     async def jobs(
         self, *, limit: int = 100, before: str | None = None, **filters: Unpack[Filters]
     ) -> list[JobInfo]:
         """Jobs that match, newest first. For the next page, pass the last id as `before`."""
         engine, limit = self.engine, units.whole("limit", limit)
-        before = before if before is None else units.label("before", before)
+        before = selection.read_before(before)
 
         async def find() -> list[JobInfo]:
             where = await selection.read_filters(engine, filters)
@@ -174,14 +172,7 @@ class Supervisor:
         await engine.run(wait())
 
     async def _apply(self, action: Action, filters: Filters) -> int:
-        if action != "retry" and all(value is None for value in filters.values()):
-            raise ValueError(f"Say which jobs to {action}, with state=, task=, queue= or tag=.")
-
-        async def apply() -> int:
-            where = await selection.read_filters(self.engine, filters, action)
-            return await selection.apply(self.engine, action, where)
-
-        return await self.engine.run(apply())
+        return await self.engine.run(selection.apply(self.engine, action, filters))
 
 
 def read_queues(
@@ -199,9 +190,11 @@ def read_queues(
     }
 
 
-def _read_context(variables: Iterable[ContextVar[Any]]) -> dict[str, ContextVar[Any]]:
+def _read_context(
+    variables: ContextVar[Any] | Iterable[ContextVar[Any]],
+) -> dict[str, ContextVar[Any]]:
     by_name: dict[str, ContextVar[Any]] = {}
-    for variable in variables:
+    for variable in [variables] if isinstance(variables, ContextVar) else variables:
         if not isinstance(variable, ContextVar):
             raise TypeError(f"context takes ContextVar objects, not {variable!r}.")
         if by_name.setdefault(variable.name, variable) is not variable:

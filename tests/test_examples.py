@@ -68,6 +68,12 @@ def test_the_demo_prints_what_works(processes, tmp_path):
     token = re.search(r"Token: +(\S+)", demo.output)[1]
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client:
         assert client.get("/bgtasks/", headers={"Authorization": f"Bearer {token}"}).is_success
+        assert client.get("/", follow_redirects=True).is_success
+
+    demo.kill()
+    demo = processes.start("-m", "examples.fastapi_app", env={"PORT": str(port)})
+    demo.wait_for(f"running on http://127.0.0.1:{port}")
+    assert f"#token={token}\n" in demo.output
 
     sync = command(processes, "enqueue", "--app", SHOP, "sync_billing", "outage=true", "--wait")
     assert sync.returncode == 1

@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from importlib.metadata import version
+from typing import Annotated, NoReturn
 
 import typer
 
 from bgtasks.cli import control, dashboard, enqueue, migrate, reading, worker
-from bgtasks.cli.output import CommandError, describe, note
+from bgtasks.cli.output import CommandError, describe, note, say
 from bgtasks.errors import Conflict, NotFound, StoreError
 
 _EXPLAINED = (CommandError, Conflict, NotFound, StoreError, TypeError, ValueError, OSError)
@@ -37,6 +38,21 @@ for command in (
     cli.command()(command)
 
 
+def _say_version(wanted: bool) -> None:
+    if wanted:
+        say(f"bgtasks {version('bgtasks-asgi')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _before_any_command(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_say_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Typer takes the options that belong to no command from this signature."""
+
+
 def main() -> NoReturn:
     sys.exit(run(sys.argv[1:]))
 
@@ -50,7 +66,8 @@ def run(arguments: Sequence[str]) -> int:
     except typer.Abort:
         return 130
     except typer.TyperException as error:
-        note(f"Error: {error.format_message()} See --help.")
+        message = error.format_message()
+        note(f"Error: {message}{'' if message.endswith(('.', '?')) else '.'} See --help.")
         return error.exit_code
     except Exception as error:
         note(f"Error: {error if isinstance(error, _EXPLAINED) else describe(error)}")

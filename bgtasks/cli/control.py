@@ -1,14 +1,15 @@
 """The commands that change jobs, queues and schedules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Annotated
 
 from typer import Abort, Argument, Exit, Option, confirm
 
+from bgtasks import wording
 from bgtasks.cli import options
 from bgtasks.cli.output import CommandError, note, progress_bar, say, say_json, say_table
 from bgtasks.cli.session import operate
-from bgtasks.errors import Conflict, NotFound
+from bgtasks.errors import NotFound
 from bgtasks.operations import Operations
 from bgtasks.records import ScheduleInfo
 from bgtasks.selection import Action, Filters
@@ -17,68 +18,46 @@ from bgtasks.tasks import units
 Ids = Annotated[list[str] | None, Argument(metavar="ID", help="Jobs; or give filters.")]
 QueueName = Annotated[str, Argument(metavar="QUEUE")]
 
-_WORDS: dict[Action, tuple[str, str]] = {
-    "retry": ("Retrying", "Retried"),
-    "cancel": ("Cancelling", "Cancelled"),
-    "delete": ("Deleting", "Deleted"),
-}
+_DOING: dict[Action, str] = {"retry": "Retrying", "cancel": "Cancelling", "delete": "Deleting"}
 
 
-def retry(
-    ids: Ids = None,
-    app: options.App = None,
-    url: options.Url = None,
-    state: options.State = None,
-    task: options.Task = None,
-    queue: options.Queue = None,
-    tag: options.Tag = None,
-    json: options.Json = False,
-) -> None:
-    """Queue dead jobs again; or cancelled ones, by id or with --state cancelled."""
-    filters = Filters(state=state, task=task, queue=queue, tag=tag)
-    _change("retry", ids, filters, app, url, json=json)
+def _command(action: Action, summary: str) -> Callable[..., None]:
+    asks = action == "delete"
+
+    def command(
+        ids: Ids = None,
+        app: options.App = None,
+        url: options.Url = None,
+        state: options.State = None,
+        task: options.Task = None,
+        queue: options.Queue = None,
+        tag: options.Tag = None,
+        yes: Annotated[
+            bool, Option("--yes", "-y", help="Delete by filters without asking.", hidden=not asks)
+        ] = False,
+        json: options.Json = False,
+    ) -> None:
+        filters = Filters(state=state, task=task, queue=queue, tag=tag)
+        _change(action, ids, filters, app, url, json=json, ask=asks and not yes)
+
+    command.__name__, command.__doc__ = action, summary
+    return command
 
 
-def cancel(
-    ids: Ids = None,
-    app: options.App = None,
-    url: options.Url = None,
-    state: options.State = None,
-    task: options.Task = None,
-    queue: options.Queue = None,
-    tag: options.Tag = None,
-    json: options.Json = False,
-) -> None:
-    """Cancel unfinished jobs, running ones too."""
-    filters = Filters(state=state, task=task, queue=queue, tag=tag)
-    _change("cancel", ids, filters, app, url, json=json)
-
-
-def delete(
-    ids: Ids = None,
-    app: options.App = None,
-    url: options.Url = None,
-    state: options.State = None,
-    task: options.Task = None,
-    queue: options.Queue = None,
-    tag: options.Tag = None,
-    yes: Annotated[bool, Option("--yes", "-y", help="Delete by filters without asking.")] = False,
-    json: options.Json = False,
-) -> None:
-    """Delete jobs that are not running, for good."""
-    filters = Filters(state=state, task=task, queue=queue, tag=tag)
-    _change("delete", ids, filters, app, url, json=json, ask=not yes)
+retry = _command("retry", "Queue dead jobs again; or cancelled ones, by id or by --state.")
+cancel = _command("cancel", "Cancel unfinished jobs, running ones too.")
+delete = _command("delete", "Delete jobs that are not running, for good.")
 
 
 def _change(
     action: Action,
-    ids: Sequence[str] | None,
+    ids: list[str] | None,
     filters: Filters,
     app: str | None,
     url: str | None,
     *,
     json: bool,
-    ask: bool = False,
+    ask: bool,
 ) -> None:
     if bool(ids) == any(value is not None for value in filters.values()):
         raise CommandError(
@@ -86,39 +65,29 @@ def _change(
             "or --tag."
         )
     if ids:
-        ids = list(dict.fromkeys(id.strip().lower() for id in ids))
-        changed = operate(app, url, lambda operations: _by_id(operations, action, ids))
+        changed, refusals = operate(
+            app, url, lambda operations: operations.apply_to_each(action, ids)
+        )
     else:
         if ask:
             # Between two sessions, so that an unanswered question holds nothing open.
             _confirm(operate(app, url, lambda operations: operations.count(action, **filters)))
         changed = operate(app, url, lambda operations: _by_filter(operations, action, filters))
-    if json:
-        say_json({"changed": changed})
-    else:
-        say(f"{_WORDS[action][1]} {changed:,} job(s).")
-    if ids and changed < len(ids):
+        refusals = []
+    for refusal in refusals:
+        note(f"Error: {refusal}")
+    say_json({"changed": changed}) if json else say(wording.changed(action, changed))
+    if refusals:
         raise Exit(1)
 
 
 def _confirm(count: int) -> None:
     try:
-        if not count or confirm(f"Delete {count:,} job(s) for good?", err=True):
+        if not count or confirm(f"Delete {wording.counted(count, 'job')} for good?", err=True):
             return
     except Abort:
         note("")
     raise CommandError("Nothing was deleted. To delete without being asked, add --yes.")
-
-
-async def _by_id(operations: Operations, action: Action, ids: Sequence[str]) -> int:
-    changed = 0
-    for id in ids:
-        try:
-            await operations.apply_to(action, id)
-            changed += 1
-        except (Conflict, NotFound) as error:
-            note(f"Error: {error}")
-    return changed
 
 
 async def _by_filter(operations: Operations, action: Action, filters: Filters) -> int:
@@ -128,25 +97,38 @@ async def _by_filter(operations: Operations, action: Action, filters: Filters) -
         def advance(jobs: int) -> None:
             nonlocal done
             done += jobs
-            bar(_WORDS[action][0], done, max(done, total))
+            bar(_DOING[action], done, max(done, total))
 
         return await operations.apply(action, on_progress=advance, **filters)
 
 
-def pause(queue: QueueName = "default", app: options.App = None, url: options.Url = None) -> None:
+def pause(
+    queue: QueueName = "default",
+    app: options.App = None,
+    url: options.Url = None,
+    json: options.Json = False,
+) -> None:
     """Stop every process from starting a queue's jobs. Running ones go on."""
-    _set_paused(queue, True, app, url)
+    _set_paused(queue, True, app, url, json=json)
 
 
-def resume(queue: QueueName = "default", app: options.App = None, url: options.Url = None) -> None:
+def resume(
+    queue: QueueName = "default",
+    app: options.App = None,
+    url: options.Url = None,
+    json: options.Json = False,
+) -> None:
     """Let a paused queue's jobs start again."""
-    _set_paused(queue, False, app, url)
+    _set_paused(queue, False, app, url, json=json)
 
 
-def _set_paused(queue: str, paused: bool, app: str | None, url: str | None) -> None:
+def _set_paused(queue: str, paused: bool, app: str | None, url: str | None, *, json: bool) -> None:
     if warning := operate(app, url, lambda operations: operations.set_paused(queue, paused)):
         note(f"Warning: {warning}")
-    say(f"{'Paused' if paused else 'Resumed'} the queue {queue.strip()}.")
+    if json:
+        say_json({"paused": paused, "warning": warning})
+    else:
+        say(f"{'Paused' if paused else 'Resumed'} the queue {queue.strip()}.")
 
 
 def schedules(
@@ -186,5 +168,5 @@ async def _act_on(operations: Operations, action: str, id: str) -> str:
 
 def _row(schedule: ScheduleInfo) -> tuple[object, ...]:
     cron, every = schedule.cron, schedule.every
-    when = f"{cron} {schedule.timezone}" if cron else f"every {every:.10g} s"
+    when = f"every {wording.duration(every)}" if every else f"{cron} {schedule.timezone}"
     return schedule.id, schedule.task, when, schedule.next_run or "paused", schedule.last_run

@@ -8,6 +8,7 @@ from typer import Option
 from bgtasks import migrate as migration
 from bgtasks.cli import options
 from bgtasks.cli.output import progress_bar, say, say_json
+from bgtasks.wording import counted
 
 
 def migrate(
@@ -25,6 +26,6 @@ def migrate(
         say_json(moved)
     else:
         say(
-            f"Moved {moved.jobs:,} job(s), {moved.schedules:,} schedule(s) and "
-            f"{moved.paused_queues:,} paused queue(s) from {moved.source} to {moved.target}."
+            f"Moved {counted(moved.jobs, 'job')}, {counted(moved.schedules, 'schedule')} and "
+            f"{counted(moved.paused_queues, 'paused queue')} from {moved.source} to {moved.target}."
         )

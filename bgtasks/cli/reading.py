@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from bgtasks import wording
 from bgtasks.cli import options
 from bgtasks.cli.output import as_text, note, say, say_json, say_table
 from bgtasks.cli.session import operate
@@ -18,8 +19,9 @@ def status(app: options.App = None, url: options.Url = None, json: options.Json 
     if json:
         say_json(health)
     else:
-        oldest = f", oldest queued job {health['oldest_queued_seconds']:.0f} s"
-        say(f"{health['status']}: {health['workers']} worker(s){oldest if health['depth'] else ''}")
+        workers = wording.counted(health["workers"], "worker")
+        oldest = f", oldest queued job {wording.duration(health['oldest_queued_seconds'])}"
+        say(f"{health['status']}: {workers}{oldest if health['depth'] else ''}")
         for reason in health.get("reasons", ()):
             say(f"  {reason}")
         if health["queues"]:

@@ -11,7 +11,7 @@ from examples.fastapi_app.main import DATA, app
 TOUR = """
 The bgtasks example is at {base}. In another terminal, try:
 
-  1. Sign up. The mail is written after the response; one in three needs a retry.
+  1. Sign up. The mail is written after the response, or a second later if it needs a retry.
        curl {base}/signup -H 'Content-Type: application/json' -d '{{"email": "ada@example.com"}}'
        cat {data}/mail/*.eml
 
@@ -32,8 +32,18 @@ The bgtasks example is at {base}. In another terminal, try:
   Token:      {token}
 """
 
+
+def lasting_token() -> str:
+    """The same after a restart, so that an open dashboard stays logged in through step 3."""
+    file = DATA / "admin-token"
+    file.touch(mode=0o600)
+    if not file.read_text():
+        file.write_text(secrets.token_urlsafe(16))
+    return file.read_text()
+
+
 port = int(os.environ.get("PORT") or 8000)
-token = os.environ.get("BGTASKS_ADMIN_TOKEN") or secrets.token_urlsafe(16)
+token = os.environ.get("BGTASKS_ADMIN_TOKEN") or lasting_token()
 os.environ["BGTASKS_ADMIN_TOKEN"] = token
 base = f"http://127.0.0.1:{port}"
 print(

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import FastAPI, HTTPException, Query
-from fastapi.responses import StreamingResponse
+from fastapi.responses import RedirectResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
 from bgtasks import BackgroundMiddleware, JobInfo, NotFound, Supervisor, background, current_job
@@ -31,6 +31,11 @@ supervisor = Supervisor(
 )
 app = FastAPI(title="bgtasks example")
 app.add_middleware(BackgroundMiddleware, supervisor=supervisor)
+
+
+@app.get("/", include_in_schema=False)
+async def home() -> RedirectResponse:
+    return RedirectResponse("/docs")
 
 
 def deliver(to: str, subject: str, text: str) -> None:

@@ -4,10 +4,9 @@ import re
 
 import pytest
 
-from bgtasks import Supervisor, background, current_job
-from bgtasks.web.admin import wording
-from tests.admin.site import MARKUP, client_of, fails_once, site
+from bgtasks import Supervisor, background, current_job, wording
 from bgtasks.testing import ManualClock
+from tests.admin.site import MARKUP, client_of, fails_once, site
 
 
 async def fill(supervisor):

@@ -59,13 +59,13 @@ def test_every_store_can_be_looked_after(bgtasks, shared_url, monkeypatch):
     first, second, _ = make_dead_jobs(3, shared_url)
     assert bgtasks("status", "--url", shared_url, "--json").json["dead"] == 3
     monkeypatch.setenv("BGTASKS_URL", shared_url)
-    assert bgtasks("retry", f" {first.upper()} ").out == "Retried 1 job(s).\n"
+    assert bgtasks("retry", f" {first.upper()} ").out == "Retried 1 job.\n"
     assert bgtasks("delete", second).code == 0
     assert states(bgtasks) == ["dead", "queued"]
     bulk = bgtasks("retry", "--state", "Failed", "--json")
     assert bulk.json == {"changed": 1}
     assert "1/1" in bulk.err
-    assert bgtasks("cancel", "--task", "doomed").out == "Cancelled 2 job(s).\n"
+    assert bgtasks("cancel", "--task", "doomed").out == "Cancelled 2 jobs.\n"
     assert states(bgtasks) == ["cancelled", "cancelled"]
 
 
@@ -89,7 +89,7 @@ def test_a_bulk_delete_is_confirmed(bgtasks, monkeypatch, answer, flags, left):
     monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
     result = bgtasks("delete", "--state", "dead", *flags)
     assert result.code == bool(left)
-    assert ("Delete 2 job(s)" in result.err) == (not flags)
+    assert ("Delete 2 jobs" in result.err) == (not flags)
     assert len(states(bgtasks)) == left
 
 
@@ -118,6 +118,7 @@ def test_queues_pause_and_resume(bgtasks, enqueue):
     assert bgtasks("resume", "mail").code == 0
     assert not bgtasks("status", "--json").json["queues"]["mail"]["paused"]
     assert "Did you mean 'mail'" in bgtasks("pause", "mial").err
+    assert bgtasks("pause", "mail", "--json").json == {"paused": True, "warning": None}
 
 
 def test_schedules(bgtasks, processes):
@@ -173,3 +174,18 @@ def test_starting_imports_nothing_heavy(processes):
     heavy = {"rich", "jinja2", "uvicorn", "redis", "asyncpg", "fastapi"}
     script = f"import sys, bgtasks.cli; print(sorted({heavy} & set(sys.modules)))"
     assert processes.run("-c", script).output == "[]\n"
+
+
+def test_it_tells_its_version(bgtasks):
+    result = bgtasks("--version")
+    assert result.code == 0
+    assert re.fullmatch(r"bgtasks \d+\.\d+\S*\n", result.out)
+
+
+def test_a_misused_option_is_explained_in_sentences(bgtasks):
+    assert bgtasks("status", "--zzz").err.endswith("--zzz. See --help.\n")
+
+
+@pytest.mark.parametrize("action", ["retry", "cancel", "delete"])
+def test_a_script_may_say_yes_to_any_change(bgtasks, store, action):
+    assert bgtasks(action, "--tag", "old", "--yes", "--json").json == {"changed": 0}

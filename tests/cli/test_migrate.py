@@ -135,7 +135,7 @@ async def test_a_killed_migration_is_finished_by_another(work, processes):
     last = processes.run("-m", "bgtasks", "migrate", "--from", OLD, "--to", NEW)
     assert last.returncode == 0
     assert "1,000/1,000" in last.output
-    assert "Moved 1,000 job(s)" in last.output
+    assert "Moved 1,000 jobs" in last.output
     assert [job[0] for job in (await contents(NEW))[0]] == ids
     assert (await contents(OLD))[0] == []
 

@@ -19,6 +19,7 @@ async def test_jobs_are_found_by_each_filter_newest_first(supervisor):
         ({}, [c, b, a]),
         ({"limit": 2}, [c, b]),
         ({"before": b.id}, [a]),
+        ({"before": f" {b.id.upper()} "}, [a]),
         ({"tag": "user 1"}, [b, a]),
         ({"task": mail}, [c, a]),
         ({"task": "Sync"}, [b]),

@@ -12,7 +12,7 @@ from bgtasks.supervisor import Supervisor
 from bgtasks.web.admin import api, lobby, pages, render
 from bgtasks.web.admin.access import Access
 from bgtasks.web.admin.routing import Visit
-from bgtasks.web.admin.wording import clip
+from bgtasks.wording import clip
 
 _HEADERS = {
     "Cache-Control": "no-store",

@@ -4,17 +4,15 @@ from typing import Any
 
 from starlette.responses import Response
 
-from bgtasks.errors import Conflict, NotFound
+from bgtasks import wording
 from bgtasks.selection import Action, read_state
 from bgtasks.tasks import units
 from bgtasks.web.admin import render
 from bgtasks.web.admin.chart import SPANS, chart
 from bgtasks.web.admin.routing import ACTION, FILTERS, TAGS_COUNTED, Routes, Visit
-from bgtasks.web.admin.wording import counted
 
 routes = Routes()
 
-_DONE: dict[Action, str] = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _SCHEDULES_A_PAGE = 100
 
 
@@ -55,19 +53,15 @@ async def confirm(visit: Visit, action: Action) -> Response:
 async def apply_to_matching(visit: Visit, action: Action) -> Response:
     changed = await visit.operations.apply(action, **_filters(visit))
     back = f"/jobs?{visit.request.query_params}"
-    return render.redirect(visit, back, f"{_DONE[action]} {counted(changed, 'job')}.")
+    return render.redirect(visit, back, wording.changed(action, changed))
 
 
 @routes.add("POST", f"/selected/{ACTION}")
 async def apply_to_selected(visit: Visit, action: Action) -> Response:
     form = await visit.form()
-    ids, refusals = form.getlist("id"), []
-    for id in ids:
-        try:
-            await visit.operations.apply_to(action, id)
-        except (Conflict, NotFound) as error:
-            refusals.append(str(error))
-    notice = f"{_DONE[action]} {counted(len(ids) - len(refusals), 'job')}."
+    ids = form.getlist("id")
+    changed, refusals = await visit.operations.apply_to_each(action, ids)
+    notice = wording.changed(action, changed)
     if refusals:
         notice += f" Left {len(refusals)} unchanged. {refusals[0]}"
     return render.redirect(visit, form.get("back"), notice if ids else "Select some jobs first.")

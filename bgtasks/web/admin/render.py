@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urlencode
 import jinja2
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from bgtasks.web.admin import wording
+from bgtasks import wording
 from bgtasks.web.admin.access import COOKIE
 from bgtasks.web.admin.routing import Visit
 

@@ -1,9 +1,10 @@
-"""Values as short text for people."""
+"""Values as short text for people, the same in the dashboard and on the command line."""
 
 import json
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
 _LONGEST_VALUE = 4000
+_DONE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 
 
 def clip(text: str, limit: int) -> str:
@@ -52,3 +53,7 @@ def number(amount: float) -> str:
 
 def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def changed(action: str, jobs: int) -> str:
+    return f"{_DONE[action]} {counted(jobs, 'job')}."
