@@ -127,6 +127,8 @@ def _unknown_option(name: str, allowed: Iterable[str], where: str) -> str:
         fix = f" That is fixed for the task: write @background({meant}=...)."
     elif meant in CallOptions.__annotations__:
         fix = f" That belongs to one call: write task.using({meant}=...)."
+    elif meant == "keep_dead_count":
+        fix = " That is one for all tasks: write Supervisor(keep_dead_count=...)."
     else:
         fix = did_you_mean(name, allowed)
     return f"{where} has no option {name!r}.{fix or ' It takes ' + ', '.join(allowed) + '.'}"
@@ -140,6 +142,15 @@ def _labels(name: str, value: Any) -> tuple[str, ...]:
 
 def _lower_labels(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(one.lower() for one in _labels(name, value)))
+
+
+def _executor(name: str, value: object) -> str:
+    try:
+        return units.choice(name, value, ("process",))
+    except ValueError as error:
+        raise ValueError(
+            f"{error} Without it, a `def` task runs in a thread and an `async def` one on the loop."
+        ) from None
 
 
 def _unique(name: str, value: object) -> str | bool:
@@ -190,6 +201,6 @@ _CHECKS: Mapping[str, Callable[[str, Any], object]] = {
     "rate": units.rate,
     "per": units.label,
     "after": _lower_labels,
-    "executor": partial(units.choice, choices=("process",)),
+    "executor": _executor,
     "headers": _lower_labels,
 }

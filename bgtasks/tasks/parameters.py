@@ -42,7 +42,8 @@ class Parameters:
         self._by_name_alone = not self._wrapped and all(one.kind in named for one in passed)
         self._names = frozenset(self.signature.parameters)
         self._positional = [one.name for one in passed if one.kind < Parameter.VAR_POSITIONAL]
-        self._without_default = frozenset(
+        self._from_route = frozenset(one.name for one in passed if _is_fastapi_marker(one.default))
+        self._without_default = self._from_route.union(
             one.name for one in passed if one.default is one.empty and one.kind not in variadic
         )
         # A wrapping decorator may supply any parameter, so then none is demanded.
@@ -184,6 +185,7 @@ class Parameters:
         signature = self.signature
         if supplied:
             signature = signature.replace(parameters=list(signature.parameters.values())[supplied:])
+        missing: frozenset[str] = frozenset()
         try:
             # Partially first, so that a misspelt name is not reported as a missing one.
             values = dict(signature.bind_partial(*args, **kwargs).arguments)
@@ -194,6 +196,11 @@ class Parameters:
             hint = did_you_mean(unknown[0], self._names) if unknown else ""
             if self.injections.keys() & unknown:
                 hint = " inject() fills that one for each attempt."
+            elif missing & self._from_route:
+                hint = (
+                    " Only a route resolves Depends(), Query() and the like: pass a value, or "
+                    "write `*, db=inject(get_db)`."
+                )
             raise TypeError(
                 f"Wrong arguments for {self._task}({', '.join(signature.parameters)}): "
                 f"{error}.{hint}"
@@ -238,6 +245,10 @@ def _stored_as(parameter: Parameter, annotation: Any) -> Any:
     # `q: str = None`, and FastAPI's `q: str = Query(None)`, are optional in all but name.
     default = getattr(parameter.default, "default", parameter.default)
     return Optional[annotation] if default is None and annotation is not Any else annotation  # noqa: UP045
+
+
+def _is_fastapi_marker(default: object) -> bool:
+    return type(default).__module__ == "fastapi.params"
 
 
 def _has_no_json_form(annotation: Any) -> bool:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 import pytest
-from fastapi import Query
+from fastapi import Depends, Query
 from pydantic import BaseModel
 
 from bgtasks import Job, JobFailed, State, Supervisor, background, inject
@@ -314,3 +314,14 @@ def test_mistakes_with_inject_are_explained():
         inject(lambda request: None)
     with pytest.raises(TypeError, match=r"put `\*,` before db"):
         background(lambda db=inject(Session): None, name="positional")
+
+
+@pytest.mark.parametrize("marker", [Depends(Session), Query("z")])
+async def test_a_default_that_only_a_route_resolves_must_be_passed(supervisor, marker):
+    @background
+    async def work(value=marker):
+        return value
+
+    with pytest.raises(TypeError, match=r"missing the argument 'value'.*Only a route.*inject"):
+        work()
+    assert await work("given").result(10) == "given"

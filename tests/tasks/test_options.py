@@ -19,6 +19,8 @@ def work(user_id: int = 0): ...
         ({"atempts": 1}, "Did you mean 'attempts'"),
         ({"max_retries": 1}, "Did you mean 'attempts'"),
         ({"zzz": 1}, "It takes .*queue"),
+        ({"keep_dead_count": 1}, r"Supervisor\(keep_dead_count="),
+        ({"executor": "thread"}, "Without it, a `def` task runs in a thread"),
         ({"tag": "a"}, r"using\(tag="),
         ({"eta": 1}, r"using\(at="),
         ({"name": " "}, "name must be 1 to 256"),
