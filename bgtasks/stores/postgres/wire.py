@@ -52,16 +52,24 @@ def commit_request(work: Commit) -> dict[str, object]:
 
 
 def _grouped(outcomes: Sequence[Outcome]) -> list[tuple[object, ...]]:
-    alike: dict[tuple[int, Status, int], dict[str, object]] = defaultdict(dict)
-    for id, run, status, used, run_at, result, error, failure, _ in outcomes:
-        bare = run_at is None and result is None and error is None and failure is None
-        alike[run, status, used][id] = None if bare else (run_at, result, error, failure)
-    return [(*shared, details) for shared, details in alike.items()]
+    alike: dict[tuple[int, Status, int], list[Outcome]] = defaultdict(list)
+    for outcome in outcomes:
+        alike[outcome.run, outcome.status, outcome.used].append(outcome)
+    return [(*shared, *_by_field(group)) for shared, group in alike.items()]
+
+
+def _by_field(group: Sequence[Outcome]) -> list[object]:
+    ids, _, _, _, *details, _ = zip(*group, strict=True)
+    maps = [
+        {id: value for id, value in zip(ids, values, strict=True) if value is not None}
+        for values in details
+    ]
+    return [ids, *maps] if any(maps) else [ids]
 
 
 def commit_reply(work: Commit, reply: Sequence[Any]) -> Reply:
     batches, cancelling, accepted, next_due = reply
-    claimed = [Claimed._make(row) for batch in batches for row in batch]
+    claimed = [Claimed._make(row) for batch in batches for row in zip(*batch, strict=True)]
     return Reply(claimed, cancelling, len(work.outcomes) - accepted, _time(next_due))
 
 

@@ -59,7 +59,7 @@ BEGIN
     WITH inserted AS (
         INSERT INTO jobs (
             id, task, queue, priority, payload, envelope, created_at, run_at, tag, token, limit_key,
-            unique_key, unique_until, status, limited, owner
+            unique_key, unique_until, status, limited, owner, queue_digest, limit_digest
         )
         SELECT
             job->>0, job->>1, job->>2, (job->3)::bigint, job->>4, job->>5, (job->>6)::float8,
@@ -70,7 +70,8 @@ BEGIN
                 WHEN (rules->2)::boolean THEN -1
                 ELSE (rules->>1)::float8
             END,
-            next, next = 'parked', CASE WHEN next = 'held' THEN me END
+            next, next = 'parked', CASE WHEN next = 'held' THEN me END,
+            digest(job->>1, job->>2), digest(job->>1, job->>10)
         FROM (
             SELECT job, run_at, rules, CASE
                 -- Rules are applied on release, so a job with any is held at first.
@@ -191,8 +192,8 @@ DECLARE
     latest jsonb := (SELECT jsonb_object_agg(original, id ORDER BY id) FROM unnest(debounced));
     takers text[] := ARRAY(SELECT jsonb_object_keys(latest));
 BEGIN
-    UPDATE jobs SET (payload, envelope, run_at, limit_key) = (
-        SELECT payload, envelope, run_at, limit_key FROM jobs AS duplicate
+    UPDATE jobs SET (payload, envelope, run_at, limit_key, limit_digest) = (
+        SELECT payload, envelope, run_at, limit_key, digest(jobs.task, limit_key) FROM jobs AS duplicate
         WHERE duplicate.id = latest->>jobs.id
     )
     WHERE id = ANY (takers);

@@ -10,12 +10,12 @@ CREATE FUNCTION announce() RETURNS text LANGUAGE sql AS $$
     SELECT set_config('bgtasks.news', 'yes', true)
 $$;
 
-CREATE TYPE movement AS (
-    status status, queue text COLLATE "C", task text COLLATE "C", gate text COLLATE "C",
-    jobs bigint, head text COLLATE "C"
-);
+-- A trigger's transition tables hide these. An INSERT has no old jobs, and a DELETE no new ones.
+CREATE VIEW old_jobs AS SELECT * FROM jobs WHERE false;
+CREATE VIEW new_jobs AS SELECT * FROM jobs WHERE false;
 
-CREATE FUNCTION record_movements(movements movement[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Hashing groups a statement's rows faster than sorting, however few the first statement had.
+CREATE FUNCTION jobs_changed() RETURNS trigger SET enable_sort = off LANGUAGE plpgsql AS $$
 DECLARE
     free_slot int := 1;
     gated boolean;
@@ -24,48 +24,40 @@ BEGIN
     WHILE NOT pg_try_advisory_xact_lock({lock_space}, free_slot) LOOP
         free_slot := free_slot + 1;
     END LOOP;
-    WITH counted AS (
-        INSERT INTO counts
-        SELECT status, queue, task, free_slot, sum(jobs), min(head) FROM unnest(movements)
+    WITH moved AS (
+        SELECT
+            status, queue, task, sum(change) AS jobs, min(head) AS head, bool_or(limited) AS limited,
+            max(change) > 0 AS entered
+        FROM (
+            SELECT status, queue, task, limited, 1, CASE WHEN status = 'ready' THEN place(priority, id) END
+            FROM new_jobs
+            UNION ALL
+            SELECT status, queue, task, limited, -1, NULL FROM old_jobs
+        ) AS job (status, queue, task, limited, change, head)
         GROUP BY status, queue, task
+    ), counted AS (
+        INSERT INTO counts SELECT status, queue, task, free_slot, jobs, head FROM moved
         ON CONFLICT (status, queue, task, slot) DO UPDATE
         SET jobs = counts.jobs + excluded.jobs, head = least(counts.head, excluded.head)
     )
-    SELECT bool_or(gate IS NOT NULL), bool_or(jobs > 0 AND status IN ('scheduled', 'parked', 'ready'))
-    INTO gated, news FROM unnest(movements);
+    SELECT bool_or(limited), bool_or(entered AND status BETWEEN 'scheduled' AND 'ready')
+    INTO gated, news FROM moved;
 
     IF gated THEN
         INSERT INTO gates
-        SELECT DISTINCT task, gate, 0 FROM unnest(movements) WHERE gate IS NOT NULL
+        SELECT task, limit_key, 0 FROM (
+            SELECT task, limit_key FROM new_jobs WHERE limited
+            UNION
+            SELECT task, limit_key FROM old_jobs WHERE limited
+        ) AS gate
+        WHERE EXISTS (
+            SELECT FROM jobs
+            WHERE is_behind(jobs.*, gate.task, gate.limit_key) AND status BETWEEN 'parked' AND 'ready' OFFSET 0
+        )
         ON CONFLICT (task, limit_key) DO UPDATE SET check_at = 0;
     END IF;
     IF news THEN
         PERFORM announce();
-    END IF;
-END $$;
-
--- Hashing groups a statement's rows faster than sorting, however few the first statement had.
-CREATE FUNCTION jobs_changed() RETURNS trigger SET enable_sort = off LANGUAGE plpgsql AS $$
-DECLARE
-    movements movement[];
-BEGIN
-    IF TG_OP <> 'DELETE' THEN
-        movements := ARRAY(
-            SELECT (
-                status, queue, task, CASE WHEN limited THEN limit_key END, count(*),
-                min(place(priority, id)) FILTER (WHERE status = 'ready')
-            )::movement
-            FROM new_jobs GROUP BY status, queue, task, CASE WHEN limited THEN limit_key END
-        );
-    END IF;
-    IF TG_OP <> 'INSERT' THEN
-        movements := movements || ARRAY(
-            SELECT (status, queue, task, CASE WHEN limited THEN limit_key END, -count(*), NULL)::movement
-            FROM old_jobs GROUP BY status, queue, task, CASE WHEN limited THEN limit_key END
-        );
-    END IF;
-    IF cardinality(movements) > 0 THEN
-        PERFORM record_movements(movements);
     END IF;
     RETURN NULL;
 END $$;
@@ -88,7 +80,7 @@ DECLARE
             lane.status, lane.queue, lane.task, 1, lane.jobs,
             CASE WHEN lane.status = 'ready' THEN (
                 SELECT place(priority, id) FROM jobs
-                WHERE status = 'ready' AND NOT suspect AND queue = lane.queue AND task = lane.task
+                WHERE status = 'ready' AND NOT suspect AND is_for(jobs.*, lane.queue, lane.task)
                     AND place(priority, id) >= lane.head
                 ORDER BY place(priority, id) LIMIT 1
             ) END

@@ -1,34 +1,36 @@
 -- Claims, which under the shared lock run side by side.
 
--- Make mine those of the candidates that no one else has taken. `claimed` holds Claimed rows.
+-- Make mine those of the candidates that no one else has taken. `claimed` has a list for each
+-- field of Claimed: JSON looks up a type once for an array, but for every value of a row.
 CREATE FUNCTION take(
     candidates tid[], in_queue text, tasks text[], me text, now float8,
     OUT claimed json, OUT taken int, OUT under_limit text[]
 ) LANGUAGE plpgsql AS $$
+DECLARE
+    -- As a variable, the status keeps the planner from the index of READY jobs.
+    ready CONSTANT status := 'ready';
 BEGIN
     WITH started AS (
         UPDATE jobs SET status = 'running', owner = me, run = run + 1, started_at = now, progress = NULL
         WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM jobs
-            -- Since it was read, a candidate's address may have gone to another job. The cast
-            -- keeps the planner from the index of READY jobs.
-            WHERE ctid = ANY (candidates) AND status::text = 'ready' AND queue = in_queue
-                AND task = ANY (tasks)
+            -- Since it was read, a candidate's address may have gone to another job.
+            WHERE ctid = ANY (candidates) AND status = ready AND queue = in_queue AND task = ANY (tasks)
             FOR UPDATE SKIP LOCKED
         ))
         RETURNING id, task, queue, payload, envelope, run, used, crashes, orphan, run_at, priority, limited
     )
     SELECT
-        json_agg(
-            json_build_array(id, task, queue, payload, envelope, run, used, crashes, orphan, run_at)
-            ORDER BY priority DESC, id
+        json_build_array(
+            array_agg(id), array_agg(task), array_agg(queue), array_agg(payload), array_agg(envelope),
+            array_agg(run), array_agg(used), array_agg(crashes), array_agg(orphan), array_agg(run_at)
         ),
         count(*),
         array_agg(id) FILTER (WHERE limited)
-    INTO claimed, taken, under_limit FROM started;
+    INTO claimed, taken, under_limit FROM (SELECT * FROM started ORDER BY priority DESC, id) AS in_order;
 END $$;
 
--- `room` is a Claim as an array. Each of the `batches` is a list of Claimed rows.
+-- `room` is a Claim as an array. Each of the `batches` is what take() claimed.
 CREATE FUNCTION claim(room jsonb, me text, now float8, OUT batches json[], OUT next_due float8)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -68,8 +70,7 @@ BEGIN
                 FROM (
                     SELECT best.* FROM unnest(line.tasks, line.heads) AS lane (task, head), LATERAL (
                         SELECT ctid, place(priority, id) AS job_place FROM jobs
-                        WHERE status = 'ready' AND NOT suspect AND queue = line.queue
-                            AND task = lane.task
+                        WHERE status = 'ready' AND NOT suspect AND is_for(jobs.*, line.queue, lane.task)
                             AND place(priority, id) >= lane.head AND place(priority, id) > passed
                         ORDER BY place(priority, id) LIMIT slots
                     ) AS best
@@ -86,8 +87,8 @@ BEGIN
 
         IF under_limit IS NOT NULL THEN
             PERFORM count_claims(under_limit, now);
-            IF balance(now) THEN
-                next_due := least(next_due, now);
+            IF (SELECT next_gate FROM timers) <= now THEN
+                next_due := least(next_due, CASE WHEN balance(now) THEN now END);
             END IF;
             next_due := least(next_due, (SELECT next_gate FROM timers));
         END IF;

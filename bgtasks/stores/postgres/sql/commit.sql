@@ -6,6 +6,8 @@ CREATE FUNCTION is_plain(request jsonb, now float8) RETURNS boolean LANGUAGE plp
 DECLARE
     with_limit text[];
     has_edges boolean;
+    in_use status[] := '{}';
+    any_owned boolean;
     touched text[];
 BEGIN
     SELECT ARRAY(SELECT task FROM limits), EXISTS (SELECT FROM edges) INTO with_limit, has_edges;
@@ -15,28 +17,33 @@ BEGIN
             RETURN false;
         END IF;
     END IF;
-    IF with_limit = '{}' AND NOT has_edges THEN
-        RETURN true;
+
+    IF with_limit <> '{}' THEN
+        in_use := ARRAY(SELECT status FROM lanes WHERE task = ANY (with_limit));
+        IF request->'new_tasks' ?| with_limit OR (request ? 'claim' AND 'ready' = ANY (in_use)) THEN
+            RETURN false;
+        END IF;
+        IF (SELECT least(next_scheduled, next_gate) FROM timers) <= now THEN
+            RETURN false;
+        END IF;
     END IF;
 
+    -- The rest is a look-up for each job that the commit touches, all of which have an owner.
+    any_owned := in_use && '{held, running}';
+    IF NOT has_edges AND NOT any_owned THEN
+        RETURN true;
+    END IF;
     touched := touched || texts(request->'drop') || finished_ids(request->'outcomes')
         || ARRAY(SELECT report->>0 FROM jsonb_array_elements(request->'reports') AS report);
-    IF EXISTS (SELECT FROM edges WHERE parent = ANY (touched)) THEN
+    IF has_edges AND EXISTS (SELECT FROM edges WHERE parent = ANY (touched)) THEN
         RETURN false;
     END IF;
-    RETURN with_limit = '{}' OR NOT (
-        request->'new_tasks' ?| with_limit
-        OR EXISTS (SELECT FROM jobs WHERE id = ANY (touched) AND task = ANY (with_limit))
-        OR EXISTS (SELECT FROM gates WHERE check_at <= now)
-        OR EXISTS (SELECT FROM jobs WHERE status = 'scheduled' AND run_at <= now)
-        OR request ? 'claim'
-            AND EXISTS (SELECT FROM lanes WHERE status = 'ready' AND task = ANY (with_limit))
-    );
+    RETURN NOT (any_owned AND EXISTS (SELECT FROM jobs WHERE id = ANY (touched) AND task = ANY (with_limit)));
 END $$;
 
 CREATE FUNCTION finished_ids(outcomes jsonb) RETURNS text[] IMMUTABLE LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN ARRAY(SELECT jsonb_object_keys(alike->3) FROM jsonb_array_elements(outcomes) AS alike);
+    RETURN ARRAY(SELECT jsonb_array_elements_text(alike->3) FROM jsonb_array_elements(outcomes) AS alike);
 END $$;
 
 -- Whether the job of an attempt, which starts [id, run], is being cancelled. NULL if it is not mine.
@@ -73,16 +80,21 @@ BEGIN
     END IF;
 END $$;
 
--- Outcomes come in groups, [run, status, used, details], where details maps each id to null or to
--- [run_at, result, error, failure]. Each of `parents` is [id, run, jobs]. Counts those accepted.
-CREATE FUNCTION finish(outcomes jsonb, parents jsonb, me text, now float8)
+-- Outcomes come in groups, [run, status, used, ids]. If any of a group has more to say, four maps
+-- by id follow: run_at, result, error and failure.
+-- Each of `parents` is [id, run, jobs]. Counts those accepted.
+CREATE FUNCTION finish(outcomes jsonb, parents jsonb, me text, now float8, plain boolean)
 RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
     children jsonb;
     their_run int;
     ending status;
     now_used int;
-    details jsonb;
+    ids text[];
+    run_ats jsonb;
+    results jsonb;
+    errors jsonb;
+    new_failures jsonb;
     updated int;
     accepted int := 0;
 BEGIN
@@ -91,8 +103,10 @@ BEGIN
         FROM jsonb_array_elements(parents) AS parent, jsonb_array_elements(parent->2) AS job
         WHERE NOT is_cancelling(parent, me);
     END IF;
-    FOR their_run, ending, now_used, details IN
-        SELECT (alike->0)::int, (alike->>1)::status, (alike->2)::int, alike->3
+    FOR their_run, ending, now_used, ids, run_ats, results, errors, new_failures IN
+        SELECT
+            (alike->0)::int, (alike->>1)::status, (alike->2)::int,
+            ARRAY(SELECT jsonb_array_elements_text(alike->3)), alike->4, alike->5, alike->6, alike->7
         FROM jsonb_array_elements(outcomes) AS alike
     LOOP
         -- A job that runs again passes through 'scheduled', and is lined up with the others due.
@@ -101,21 +115,17 @@ BEGIN
             finished_at = CASE WHEN cancelling OR ending <> 'scheduled' THEN now END,
             unique_until = CASE WHEN status = 'held' THEN 0 ELSE unique_until END,
             used = now_used, owner = NULL, cancelling = false, limited = false,
-            (run_at, result, error, failures) = (
-                SELECT
-                    coalesce((detail->>0)::float8, run_at),
-                    CASE WHEN NOT cancelling THEN detail->>1 END,
-                    coalesce(detail->>2, CASE WHEN ending IN ('scheduled', 'cancelled') THEN error END),
-                    CASE WHEN detail->>3 IS NULL THEN failures ELSE failures || (detail->>3) END
-                FROM (SELECT details->id AS detail OFFSET 0) AS found
-            )
-        WHERE id = ANY (ARRAY(SELECT jsonb_object_keys(details))) AND run = their_run AND owner = me;
+            run_at = coalesce((run_ats->>id)::float8, run_at),
+            result = CASE WHEN NOT cancelling THEN results->>id END,
+            error = coalesce(errors->>id, CASE WHEN ending IN ('scheduled', 'cancelled') THEN error END),
+            failures = CASE WHEN new_failures ? id THEN failures || (new_failures->>id) ELSE failures END
+        WHERE id = ANY (ids) AND run = their_run AND owner = me;
         GET DIAGNOSTICS updated = ROW_COUNT;
         accepted := accepted + updated;
     END LOOP;
     -- Edges first, so that no new job merges into a child that is about to be cancelled.
-    IF EXISTS (SELECT FROM edges) THEN
-        PERFORM settle(now, parents => finished_ids(outcomes));
+    IF NOT plain THEN
+        PERFORM settle(now, parents => finished_ids(outcomes)) WHERE EXISTS (SELECT FROM edges);
     END IF;
     IF children IS NOT NULL THEN
         PERFORM admit(children, me, now);
@@ -148,7 +158,8 @@ BEGIN
     RETURN least(due.next_scheduled, due.next_gate);
 END $$;
 
-CREATE FUNCTION apply_commit(request jsonb, me text, now float8) RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION apply_commit(request jsonb, me text, now float8, plain boolean)
+RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     dropped text[];
     accepted int := 0;
@@ -185,7 +196,7 @@ BEGIN
         PERFORM store_steps(request->'steps', me, now);
     END IF;
     IF request ? 'outcomes' THEN
-        accepted := finish(request->'outcomes', request->'parents', me, now);
+        accepted := finish(request->'outcomes', request->'parents', me, now, plain);
     END IF;
     next_due := tidy(now);
     claims := claim(request->'claim', me, now);

@@ -52,9 +52,10 @@ END $$;
 CREATE FUNCTION prune_oldest(scope jsonb, until float8, most bigint) RETURNS int LANGUAGE plpgsql AS $$
 BEGIN
     RETURN remove(ARRAY(
-        SELECT id FROM jsonb_array_elements(scope) AS pair, LATERAL (
+        SELECT id FROM jsonb_array_elements(scope) AS pair
+        JOIN lanes AS lane ON lane.status = (pair->>0)::status AND lane.task = pair->>1, LATERAL (
             SELECT id, greatest(finished_at, unique_until) AS age FROM jobs
-            WHERE finished_at IS NOT NULL AND status = (pair->>0)::status AND task = pair->>1
+            WHERE finished_at IS NOT NULL AND status = lane.status AND is_for(jobs.*, lane.queue, lane.task)
                 AND greatest(finished_at, unique_until) <= until
                 AND NOT EXISTS (SELECT FROM edges WHERE parent = jobs.id OFFSET 0)
             ORDER BY age, id COLLATE "POSIX" LIMIT most
@@ -138,7 +139,11 @@ BEGIN
     WITH inserted AS (
         INSERT INTO jobs
         SELECT job.* FROM jsonb_array_elements(dumps) AS dump,
-            jsonb_populate_record(NULL::jobs, dump || '{"cancelling": false, "limited": false}') AS job
+            jsonb_populate_record(NULL::jobs, dump || jsonb_build_object(
+                'queue_digest', digest(dump->>'task', dump->>'queue'),
+                'limit_digest', digest(dump->>'task', dump->>'limit_key'),
+                'cancelling', false, 'limited', false
+            )) AS job
         RETURNING id, finished_at
     )
     SELECT array_agg(id) INTO unfinished FROM inserted WHERE finished_at IS NULL;

@@ -57,7 +57,7 @@ BEGIN
         IF request ? 'compact' THEN
             PERFORM compact_counts();
         END IF;
-        reply := apply_commit(request, me, now);
+        reply := apply_commit(request, me, now, plain => NOT exclusive);
     WHEN 'renew' THEN
         PERFORM renew(request->'worker');
     WHEN 'expire' THEN

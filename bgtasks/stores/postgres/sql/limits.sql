@@ -25,16 +25,13 @@ BEGIN
     PERFORM tidy(now);
 END $$;
 
--- The first jobs of one status behind a gate. As a variable, the status fits no other index.
+-- The first jobs of one status behind a gate. The planner inlines this into its caller.
 CREATE FUNCTION behind_gate(gate gates, in_queue text, wanted status, most bigint)
-RETURNS TABLE (job text, is_ready boolean, job_place text) LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN QUERY
+RETURNS TABLE (job text, is_ready boolean, job_place text) STABLE LANGUAGE sql AS $$
     SELECT id, status = 'ready', place(priority, id) FROM jobs
-    WHERE limited AND task = gate.task AND limit_key = gate.limit_key AND status = wanted
-        AND queue = in_queue
-    ORDER BY place(priority, id) LIMIT most;
-END $$;
+    WHERE is_behind(jobs.*, gate.task, gate.limit_key) AND status = wanted AND is_for(jobs, in_queue, gate.task)
+    ORDER BY place(priority, id) LIMIT most
+$$;
 
 -- Choose the READY jobs of each gate that is due, and say whether any job moved.
 CREATE FUNCTION balance(now float8) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -57,13 +54,14 @@ BEGIN
             ON (gate).task = rule.task
         CROSS JOIN LATERAL (
             SELECT count(*) AS running FROM jobs
-            WHERE limited AND task = rule.task AND limit_key = (gate).limit_key AND status = 'running'
+            WHERE is_behind(jobs.*, rule.task, (gate).limit_key) AND status = 'running'
         ) AS attempts
         CROSS JOIN LATERAL (
             SELECT
                 coalesce(sum(claims) FILTER (WHERE expires_at > now), 0)::bigint AS claims,
                 min(expires_at) FILTER (WHERE expires_at > now) AS frees_at
-            FROM rate_buckets WHERE task = rule.task AND limit_key = (gate).limit_key
+            FROM rate_buckets
+            WHERE rule.rate IS NOT NULL AND task = rule.task AND limit_key = (gate).limit_key
         ) AS spent
     )
     SELECT
@@ -91,6 +89,9 @@ END $$;
 
 CREATE FUNCTION count_claims(ids text[], now float8) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    IF NOT EXISTS (SELECT FROM limits WHERE rate IS NOT NULL) THEN
+        RETURN;
+    END IF;
     INSERT INTO rate_buckets
     SELECT task, limit_key, floor(now * {rate_buckets} / period), count(*), now + period
     FROM (SELECT task, limit_key FROM jobs WHERE id = ANY (ids) OFFSET 0) AS claimed

@@ -4,7 +4,7 @@
 CREATE FUNCTION jobs_in(lane lanes)
 RETURNS TABLE (address tid, id text, owner text, run int, used int) STABLE LANGUAGE sql AS $$
     SELECT ctid, id, owner, run, used FROM jobs
-    WHERE status = lane.status AND queue = lane.queue AND task = lane.task AND id <> '' OFFSET 0
+    WHERE status = lane.status AND is_for(jobs.*, lane.queue, lane.task) AND id <> '' OFFSET 0
 $$;
 
 -- A JobRow as an array. A brief one never touches the columns that can be large.
@@ -46,12 +46,12 @@ BEGIN
                 (
                     SELECT ctid, id FROM jobs
                     WHERE wanted_tag IS NULL AND id <> '' AND id COLLATE "POSIX" < before
-                        AND status = lane.status AND queue = lane.queue AND task = lane.task
+                        AND status = lane.status AND is_for(jobs.*, lane.queue, lane.task)
                     ORDER BY id COLLATE "POSIX" DESC LIMIT most
                 ) UNION ALL (
                     SELECT ctid, id FROM jobs
                     WHERE tag = wanted_tag AND id COLLATE "POSIX" < before
-                        AND status = lane.status AND queue = lane.queue AND task = lane.task
+                        AND status = lane.status AND is_for(jobs.*, lane.queue, lane.task)
                     ORDER BY id COLLATE "POSIX" DESC LIMIT most
                 )
             ) AS newest
@@ -91,7 +91,7 @@ BEGIN
                 queue, task, status, jobs,
                 CASE WHEN status IN ('ready', 'parked') THEN (
                     SELECT run_at FROM jobs
-                    WHERE status = lane.status AND queue = lane.queue AND task = lane.task AND id <> ''
+                    WHERE status = lane.status AND is_for(jobs.*, lane.queue, lane.task) AND id <> ''
                     ORDER BY id COLLATE "POSIX" LIMIT 1
                 ) END
             )

@@ -19,7 +19,15 @@ CREATE FUNCTION place(priority bigint, id text) RETURNS text IMMUTABLE LANGUAGE 
     SELECT lpad(to_hex(priority # 9223372036854775807), 16, '0') || id
 $$;
 
+-- Two names as one number, which indexes and updates compare several times faster.
+CREATE FUNCTION digest(task text, name text) RETURNS bigint IMMUTABLE LANGUAGE sql AS $$
+    SELECT hashtextextended(name, hashtextextended(task, 0))
+$$;
+
+-- Each update looks up every indexed column, which is quick only ahead of the first text or null.
 CREATE TABLE jobs (
+    queue_digest bigint NOT NULL,            -- of the task and the queue
+    limit_digest bigint NOT NULL,            -- of the task and the limit key
     priority     bigint NOT NULL,
     created_at   float8 NOT NULL,
     run_at       float8 NOT NULL,
@@ -32,7 +40,8 @@ CREATE TABLE jobs (
     orphan       boolean NOT NULL DEFAULT false,
     cancelling   boolean NOT NULL DEFAULT false,
     limited      boolean NOT NULL DEFAULT false,  -- parked, ready or running under a limit
-    id           text COLLATE "C" PRIMARY KEY,
+    -- The index leaves room for the entries that a job's claim and its outcome will add.
+    id           text COLLATE "C" PRIMARY KEY WITH (fillfactor = 30),
     queue        text COLLATE "C" NOT NULL,
     task         text COLLATE "C" NOT NULL,
     limit_key    text COLLATE "C" NOT NULL,
@@ -57,20 +66,28 @@ CREATE TABLE jobs (
     vacuum_truncate = off
 );
 
-CREATE INDEX jobs_by_lane ON jobs (status, queue, task, id COLLATE "POSIX") WHERE id <> '';
-CREATE INDEX jobs_ready ON jobs (queue, task, place(priority, id))
-    WHERE status = 'ready' AND NOT suspect;
-CREATE INDEX jobs_suspect ON jobs (queue, place(priority, id)) WHERE status = 'ready' AND suspect;
+CREATE INDEX jobs_by_lane ON jobs (status, queue_digest, id COLLATE "POSIX") WHERE id <> '';
+CREATE INDEX jobs_ready ON jobs (queue_digest, place(priority, id)) WHERE status = 'ready' AND NOT suspect;
+CREATE INDEX jobs_suspect ON jobs (place(priority, id)) WHERE status = 'ready' AND suspect;
 CREATE INDEX jobs_scheduled ON jobs (run_at) WHERE status = 'scheduled';
-CREATE INDEX jobs_by_age ON jobs (status, task, greatest(finished_at, unique_until), id COLLATE "POSIX")
+CREATE INDEX jobs_by_age ON jobs (status, queue_digest, greatest(finished_at, unique_until), id COLLATE "POSIX")
     WHERE finished_at IS NOT NULL;
-CREATE INDEX jobs_cancelling ON jobs (owner) WHERE cancelling;
-CREATE INDEX jobs_by_tag ON jobs (tag, status, queue, task, id COLLATE "POSIX")
-    WHERE tag IS NOT NULL;
-CREATE INDEX jobs_by_limit ON jobs (task, limit_key, status, queue, place(priority, id))
+CREATE INDEX jobs_cancelling ON jobs (cancelling) WHERE cancelling;
+CREATE INDEX jobs_by_tag ON jobs (tag, status, queue_digest, id COLLATE "POSIX") WHERE tag IS NOT NULL;
+CREATE INDEX jobs_by_limit ON jobs (limit_digest, status, queue_digest, place(priority, id))
     WHERE limited;
 CREATE INDEX jobs_by_key ON jobs (unique_key, unique_until)
     WHERE unique_key IS NOT NULL AND status <> 'held' AND (finished_at IS NULL OR unique_until > 0);
+
+-- The digest finds a job in an index. The names settle it, should two pairs share a digest.
+CREATE FUNCTION is_for(job jobs, queue text, task text) RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
+    SELECT job.queue_digest = digest(task, queue) AND job.task = task AND job.queue = queue
+$$;
+
+CREATE FUNCTION is_behind(job jobs, task text, limit_key text) RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
+    SELECT job.limited AND job.limit_digest = digest(task, limit_key)
+        AND job.task = task AND job.limit_key = limit_key
+$$;
 
 CREATE TABLE steps (
     seq    bigint GENERATED ALWAYS AS IDENTITY,
