@@ -110,7 +110,7 @@ def features(report, stores):
         "100,000 others in the future": "in the future",
         "10,000 distinct limit keys": "keys",
         "unique jobs": "unique",
-        "100 queues": "queues",
+        "100 queues of 5 slots": "queues",
         "def tasks": "def",
         "one step each": "steps",
         "each fails once": "retries",

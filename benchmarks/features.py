@@ -87,7 +87,11 @@ async def drain_on_cue(url, kind):
     jobs = {"keys": 10_000, "steps": 2000, "retries": 1000}.get(kind, 5000)
     logging.getLogger("bgtasks").setLevel(logging.ERROR)
     plain, call = _tasks(kind, lambda: countdown())
-    async with Supervisor(url, shutdown_timeout=0, keep_count=None) as supervisor:
+    # With more slots, 100 queues would claim the whole backlog before the timing began.
+    slots = 5 if kind == "queues" else 100
+    async with Supervisor(
+        url, concurrency=slots, shutdown_timeout=0, keep_count=None
+    ) as supervisor:
         if kind == "no tallies":
             supervisor.engine.tallies.count = lambda attempt, outcome: None
         await _add_bystanders(kind, supervisor, plain)

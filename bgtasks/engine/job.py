@@ -92,6 +92,12 @@ class Job(Generic[R_co]):
     def __repr__(self) -> str:
         return f"<Job {self.id}{f' of {self._call.job.task}' if self._call else ''}>"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
     def __await__(self) -> Generator[Any, None, Self]:
         if self._call and self._call.write:
             yield from self._call.write.stored()

@@ -227,3 +227,26 @@ async def test_max_depth_refuses_calls_until_there_is_room(url, start):
     await supervisor.wait_idle()
     await record(3)
     await until(lambda: seen == [0, 1, 2, 3])
+
+
+async def test_handles_of_one_job_are_equal():
+    @background
+    async def nothing() -> None: ...
+
+    async with Supervisor("memory://") as supervisor:
+        first, second = await nothing(), await nothing()
+        assert {first, supervisor.job(first.id), second} == {first, second}
+        assert first != second
+
+
+async def test_a_call_that_races_the_closing_is_refused_not_lost(monkeypatch):
+    @background
+    async def nothing() -> None: ...
+
+    async with Supervisor("memory://") as supervisor:
+        engine = supervisor.engine
+        # As if another thread closed it between the check and the hand-over.
+        monkeypatch.setattr(engine.depth, "admit", lambda jobs: engine.stop_accepting())
+        with pytest.raises(RuntimeError, match="not open"):
+            nothing()
+        assert engine.writer.unsent == []
