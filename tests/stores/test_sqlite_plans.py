@@ -24,12 +24,18 @@ MEANT_TO_SCAN = {
 }
 
 BY_ID = ("(id=?)", "(rowid=?)")
+OWNED = "jobs_owned"  # It holds only the work in hand.
+LANE = {
+    "jobs_by_status (status=? AND queue=? AND task=?)",
+    "jobs_ready (suspect=? AND queue=? AND task=? AND priority=?)",
+}
 RANGES_OF_JOBS = {
-    "apply_limit": {"jobs_by_status (status=? AND queue=? AND task=?)"},
-    "best_ready": {"jobs_ready (suspect=? AND queue=? AND task=?)"},
-    "census": {"jobs_by_status (status=? AND queue=? AND task=?)"},
+    "apply_limit": {*LANE, OWNED},
+    "best_of_task": {"jobs_ready (suspect=? AND queue=? AND task=?)"},
+    "best_of_tasks": {"jobs_ready (suspect=? AND queue=? AND task=?)"},
+    "census": {*LANE, OWNED},
     "dump": {"sqlite_autoindex_jobs_1 (id>?)"},
-    "find": {"jobs_by_status (status=? AND queue=? AND task=? AND id<?)"},
+    "find": {*(part.replace(")", " AND id<?)") for part in LANE), OWNED},
     "find_by_tag": {"jobs_by_tag (tag=? AND status=? AND id<?)"},
     "gate_lines": {
         "jobs_by_limit (task=? AND limit_key=? AND status=?)",
@@ -40,9 +46,10 @@ RANGES_OF_JOBS = {
         "jobs_by_key (unique_key=? AND unique_until>?)",
     },
     "line_up_due": {"jobs_scheduled (run_at<?)"},
-    "owned": {"jobs_by_status (status=?)"},
-    "prune": {"jobs_by_age (status=? AND task=? AND <expr><?)"},
-    "survey": {"jobs_scheduled", "jobs_ready (suspect=?)", "jobs_cancelling (owner=?)"},
+    "owned": {OWNED},
+    "prune_pair": {"jobs_by_age (status=? AND task=? AND <expr><?)"},
+    "prune_pairs": {"jobs_by_age (status=? AND task=? AND <expr><?)"},
+    "survey": {"jobs_scheduled", "jobs_ready (suspect=?)", "jobs_owned (cancelling=?)"},
 }
 
 
@@ -73,7 +80,7 @@ def test_no_table_that_grows_is_scanned(database, name):
     scanned = {
         table
         for verb, table, index in accesses(database, name)
-        if verb == "SCAN" or "AUTOMATIC" in index
+        if (verb == "SCAN" and not index.endswith(OWNED)) or "AUTOMATIC" in index
     }
     assert scanned <= SMALL_TABLES | MEANT_TO_SCAN.get(name, set())
 

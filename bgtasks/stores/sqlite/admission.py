@@ -30,7 +30,7 @@ def insert(db: Session, jobs: Sequence[NewJob], *, held: bool = False) -> None:
 def _insert_rows(db: Session, jobs: Sequence[NewJob], *, held: bool) -> None:
     for start in range(0, len(jobs), _ROWS_PER_INSERT):
         chunk = jobs[start : start + _ROWS_PER_INSERT]
-        values: list[object] = [db.now, db.worker, int(held)]
+        values: list[object] = [db.worker, int(held), db.now]
         for id, task, queue, priority, payload, envelope, made, due, tag, token, key, _ in chunk:
             inline = payload if len(payload) <= _INLINE_PAYLOAD else spill(db, id, payload)
             values += (id, task, queue, priority, inline or 0, envelope or 0, made, due)

@@ -64,18 +64,26 @@ def delete(db: Session, ids: Sequence[str]) -> int:
 def prune(db: Session, rules: Sequence[Retention], limit: int) -> int:
     total = 0
     for rule in rules:
-        scope, pruned = as_json(rule.scope), 0
+        counts = db.json(SQL.count_scope, scope=as_json(rule.scope))
+        scope, pruned = list({(status, task) for status, task, _ in counts}), 0
         if rule.before is not None:
             until = min(rule.before, db.now)  # A window that ends later is still open.
-            pruned = db.run(SQL.prune, scope=scope, until=until, limit=limit).rowcount
+            pruned = _prune_oldest(db, scope, until, limit)
         if rule.keep is not None:
-            excess = int(db.column(SQL.count_scope, scope=scope)[0]) - rule.keep
-            if (wanted := min(excess, limit - pruned)) > 0:
-                pruned += db.run(SQL.prune, scope=scope, until=db.now, limit=wanted).rowcount
+            excess = sum(jobs for _, _, jobs in counts) - rule.keep
+            if (wanted := min(excess, limit) - pruned) > 0:
+                pruned += _prune_oldest(db, scope, db.now, wanted)
         total += pruned
     db.run(SQL.prune_counts)
     db.run(SQL.prune_buckets)
     return total
+
+
+def _prune_oldest(db: Session, scope: Sequence[tuple[str, str]], until: float, limit: int) -> int:
+    if len(scope) == 1:
+        [(status, task)] = scope
+        return db.run(SQL.prune_pair, status=status, task=task, until=until, limit=limit).rowcount
+    return db.run(SQL.prune_pairs, scope=as_json(scope), until=until, limit=limit).rowcount
 
 
 def swap_schedules(db: Session, swaps: Sequence[Swap]) -> list[bool]:

@@ -47,6 +47,7 @@ class Database:
                 f"The store URL {url!r} names no file. Write sqlite:///jobs.db, with three "
                 "slashes, or four for an absolute path: sqlite:////var/lib/app/jobs.db."
             )
+        self.wal = f"{self.path}-wal"
         self._write_lock: LockFile | None = None
         self._syncing: str | None = None
         self._writes = 0
@@ -88,7 +89,6 @@ class Database:
         if self._is_empty(connection):
             with self._locked():
                 self._create_schema(connection)
-        connection.execute("PRAGMA wal_autocheckpoint = 4000")
         connection.execute(f"PRAGMA journal_size_limit = {_LARGEST_WAL // 2}")
         connection.execute("PRAGMA cache_size = -8000")
         connection.execute("PRAGMA secure_delete = FAST")
@@ -130,7 +130,7 @@ class Database:
 
     def _bound_wal(self, connection: sqlite3.Connection) -> None:
         # Readers that always overlap never let an automatic checkpoint start the WAL over.
-        if self.path and Path(f"{self.path}-wal").stat().st_size > _LARGEST_WAL:
+        if self.path and Path(self.wal).stat().st_size > _LARGEST_WAL:
             connection.execute("PRAGMA busy_timeout = 100")
             try:
                 connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()

@@ -8,35 +8,52 @@ SELECT value FROM json_each(:ids)
 -- name: originals
 SELECT coalesce((SELECT original FROM aliases WHERE aliases.id = value), value) FROM json_each(:ids)
 
+-- name: owned_jobs
+jobs INDEXED BY jobs_owned WHERE status IN ('held', 'running')
+
+-- name: listed_in_lane
+-- A lane is a row of `counts`. Its jobs are these and the next, each in order of id.
+jobs INDEXED BY jobs_by_status
+WHERE jobs.status NOT IN ('held', 'running') AND (jobs.status <> 'ready' OR priority OR suspect)
+    AND jobs.status = lane.status AND jobs.queue = lane.queue AND jobs.task = lane.task
+
+-- name: plain_in_lane
+jobs INDEXED BY jobs_ready
+WHERE lane.status = 'ready' AND jobs.status = 'ready' AND priority = 0 AND suspect = 0
+    AND jobs.queue = lane.queue AND jobs.task = lane.task
+
 -- name: has_limit
 EXISTS (SELECT 1 FROM limits WHERE limits.task = jobs.task)
 
--- name: line_up
-limited = {has_limit},
-status = CASE
+-- name: place_in_line
+CASE
     WHEN NOT orphan AND EXISTS (SELECT 1 FROM edges WHERE child = jobs.id) THEN 'waiting'
     WHEN NOT orphan AND run_at > :now THEN 'scheduled'
     WHEN {has_limit} THEN 'parked'
     ELSE 'ready'
 END
 
+-- name: line_up
+limited = {has_limit}, status = {place_in_line}
+
 -- name: insert
 -- Bound rows cost half as much as taking JSON apart. A row with no id is padding, which keeps the
 -- number of prepared statements small; 0 stands for NULL, which Python is slow to bind.
+-- Before the rows come the worker, whether the jobs are held, and the time.
 INSERT INTO jobs (
     id, task, queue, priority, payload, envelope, created_at, run_at, tag, token, limit_key,
     owner, limited, status
 )
 SELECT
     id, task, queue, priority, payload, envelope, created_at, run_at, tag, token, limit_key,
-    worker, {has_limit},
+    ?, {has_limit},
     CASE
-        WHEN held THEN 'held'
-        WHEN run_at > now THEN 'scheduled'
+        WHEN ? THEN 'held'
+        WHEN run_at > ? THEN 'scheduled'
         WHEN {has_limit} THEN 'parked'
         ELSE 'ready'
     END
-FROM (SELECT ? AS now, ? AS worker, ? AS held) CROSS JOIN (
+FROM (
     SELECT
         column1 AS id, column2 AS task, column3 AS queue, column4 AS priority,
         nullif(column5, 0) AS payload, nullif(column6, 0) AS envelope, column7 AS created_at,
@@ -90,6 +107,11 @@ INSERT INTO failures
 SELECT jobs.id, run, json_extract(value, '$[2]')
 FROM json_each(:failures) CROSS JOIN jobs ON {attempt_is_mine};
 
+-- name: succeed
+-- A short cut through `finish` for the commonest outcome, a success with no details.
+UPDATE jobs SET status = 'succeeded', finished_at = :now, used = :used, result = NULL, error = NULL
+WHERE id IN ({ids}) AND run = :run AND owner = :worker AND +status = 'running' AND NOT cancelling;
+
 -- name: finish
 -- Outcomes that are alike, as an object from each id to its details, which most do not have.
 -- A job that runs again passes through 'scheduled', and is lined up with the others that are due.
@@ -114,10 +136,7 @@ SELECT
     json_array(
         EXISTS (SELECT 1 FROM edges),
         EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE status = 'ready' AND suspect = 1),
-        (
-            SELECT json_group_array(id) FROM jobs INDEXED BY jobs_cancelling
-            WHERE cancelling AND owner = :worker
-        ),
+        (SELECT json_group_array(id) FROM {owned_jobs} AND cancelling = 1 AND owner = :worker),
         (
             SELECT json_group_array(json_array(queue, task)) FROM counts
             WHERE status = 'ready' AND jobs > 0 AND queue NOT IN paused
@@ -130,19 +149,34 @@ UPDATE jobs SET {line_up} WHERE seq IN (
     WHERE status = 'scheduled' AND run_at <= :now ORDER BY run_at LIMIT :limit
 );
 
--- name: best_ready
--- The best of each task, merged: unknown tasks cost nothing, however many jobs they have.
-SELECT json_group_array(json_array(
-    seq, limited, id, task, queue, payload, envelope, run + 1, used, crashes, orphan, run_at
+-- name: candidates
+-- SQLite is slow to print a float, so the time is in microseconds.
+json_group_array(json_array(
+    -priority, id, seq, limited, task, queue, payload, envelope, run + 1, used, crashes, orphan,
+    CAST(run_at * 1e6 AS INTEGER)
 ))
-FROM (
-    SELECT jobs.* FROM json_each(:tasks) AS known CROSS JOIN jobs ON seq IN (
-        SELECT seq FROM jobs INDEXED BY jobs_ready
-        WHERE status = 'ready' AND suspect = :suspect AND queue = :queue AND task = known.value
-        ORDER BY priority DESC, id LIMIT :limit
-    )
-    ORDER BY priority DESC, jobs.id LIMIT :limit
-);
+
+-- name: ready_once_released
+SELECT {candidates} FROM ({ids}) CROSS JOIN jobs ON id = value
+WHERE owner = :worker AND +status = 'held' AND unique_key IS NULL AND {place_in_line} = 'ready'
+    AND queue NOT IN paused;
+
+-- name: ready_jobs
+jobs INDEXED BY jobs_ready WHERE status = 'ready' AND suspect = :suspect AND queue = :queue
+
+-- name: best
+ORDER BY priority DESC, id LIMIT :limit
+
+-- name: best_of_task
+SELECT {candidates} FROM (SELECT * FROM {ready_jobs} AND task = :task {best});
+
+-- name: best_of_tasks
+-- The best of each task, merged: unknown tasks cost nothing, however many jobs they have.
+SELECT {candidates} FROM (
+    SELECT seq FROM (SELECT value FROM json_each(:tasks)) AS known
+    CROSS JOIN jobs ON seq IN (SELECT seq FROM {ready_jobs} AND task = known.value {best})
+    {best}
+) CROSS JOIN jobs USING (seq);
 
 -- name: claim
 UPDATE jobs SET status = 'running', owner = :worker, run = run + 1, started_at = :now, progress = NULL
@@ -152,8 +186,7 @@ WHERE seq IN ({ids});
 SELECT id, payload FROM large_payloads WHERE id IN ({ids});
 
 -- name: owned
-SELECT json_group_array(json_array(id, status, run, used)) FROM jobs INDEXED BY jobs_by_status
-WHERE status IN ('held', 'running') AND owner = :worker;
+SELECT json_group_array(json_array(id, status, run, used)) FROM {owned_jobs} AND owner = :worker;
 
 -- name: interrupt
 UPDATE jobs SET
@@ -191,17 +224,25 @@ WHERE id IN ({ids});
 DELETE FROM jobs WHERE id IN ({originals}) AND +status NOT IN ('held', 'running') RETURNING id;
 
 -- name: count_scope
-SELECT total(jobs) FROM json_each(:scope) CROSS JOIN counts
-ON status = json_extract(value, '$[0]') AND task = json_extract(value, '$[1]');
+SELECT json_group_array(json_array(status, task, jobs)) FROM json_each(:scope) CROSS JOIN counts
+ON status = json_extract(value, '$[0]') AND task = json_extract(value, '$[1]') AND jobs > 0;
 
--- name: prune
+-- name: expired
+jobs AS old INDEXED BY jobs_by_age
+WHERE finished_at IS NOT NULL AND max(finished_at, unique_until) <= :until
+    AND NOT EXISTS (SELECT 1 FROM edges WHERE parent = old.id)
+
+-- name: prune_pair
+DELETE FROM jobs WHERE seq IN (
+    SELECT seq FROM {expired} AND status = :status AND task = :task
+    ORDER BY max(finished_at, unique_until) LIMIT :limit
+);
+
+-- name: prune_pairs
 DELETE FROM jobs WHERE seq IN (
     SELECT seq FROM json_each(:scope) AS pair CROSS JOIN jobs ON seq IN (
-        SELECT seq FROM jobs AS old INDEXED BY jobs_by_age
-        WHERE finished_at IS NOT NULL
+        SELECT seq FROM {expired}
             AND status = json_extract(pair.value, '$[0]') AND task = json_extract(pair.value, '$[1]')
-            AND max(finished_at, unique_until) <= :until
-            AND NOT EXISTS (SELECT 1 FROM edges WHERE parent = old.id)
         ORDER BY max(finished_at, unique_until) LIMIT :limit
     )
     ORDER BY max(finished_at, unique_until), jobs.id LIMIT :limit

@@ -18,19 +18,27 @@ SELECT value, iif(aliases.id IS NULL, jobs.token, aliases.token), {columns}
 FROM json_each(:ids) LEFT JOIN aliases ON aliases.id = value
 CROSS JOIN jobs ON jobs.id = coalesce(original, value);
 
+-- name: is_wanted
+queue = coalesce(:queue, queue) AND task = coalesce(:task, task)
+    AND +status IN (SELECT value FROM json_each(:statuses))
+
+-- name: newest
+id < :before ORDER BY id DESC LIMIT :limit
+
 -- name: find
--- The newest of each (status, queue, task) that matches, merged.
-SELECT {columns} FROM jobs WHERE seq IN (
-    SELECT seq FROM counts AS lane CROSS JOIN jobs ON seq IN (
-        SELECT seq FROM jobs INDEXED BY jobs_by_status
-        WHERE status = lane.status AND queue = lane.queue AND task = lane.task AND id < :before
-        ORDER BY id DESC LIMIT :limit
+-- The newest of each lane that matches, merged with the held and running jobs that do.
+SELECT {columns} FROM (
+    SELECT seq, id FROM (SELECT * FROM counts WHERE jobs > 0 AND {is_wanted}) AS lane
+    CROSS JOIN jobs ON seq IN (
+        SELECT * FROM (SELECT seq FROM {listed_in_lane} AND {newest})
+        UNION ALL
+        SELECT * FROM (SELECT seq FROM {plain_in_lane} AND {newest})
     )
-    WHERE lane.status IN (SELECT value FROM json_each(:statuses)) AND lane.jobs > 0
-        AND lane.queue = coalesce(:queue, lane.queue) AND lane.task = coalesce(:task, lane.task)
+    UNION ALL
+    SELECT seq, id FROM {owned_jobs} AND {is_wanted} AND id < :before
     ORDER BY id DESC LIMIT :limit
-)
-ORDER BY id DESC;
+) CROSS JOIN jobs USING (seq)
+ORDER BY jobs.id DESC;
 
 -- name: find_by_tag
 SELECT {columns} FROM jobs WHERE seq IN (
@@ -50,15 +58,19 @@ SELECT name, result FROM steps WHERE job = :id ORDER BY rowid;
 -- name: census
 SELECT json_array(
     (
-        SELECT json_group_array(json_array(
-            queue, task, status, jobs,
-            CASE WHEN status IN ('ready', 'parked') THEN (
-                SELECT run_at FROM jobs INDEXED BY jobs_by_status
-                WHERE status = lane.status AND queue = lane.queue AND task = lane.task
+        SELECT json_group_array(json_array(queue, task, status, jobs, oldest)) FROM (
+            SELECT queue, task, status, jobs, CASE WHEN status IN ('ready', 'parked') THEN (
+                SELECT run_at FROM (
+                    SELECT * FROM (SELECT id, run_at FROM {listed_in_lane} ORDER BY id LIMIT 1)
+                    UNION ALL
+                    SELECT * FROM (SELECT id, run_at FROM {plain_in_lane} ORDER BY id LIMIT 1)
+                )
                 ORDER BY id LIMIT 1
-            ) END
-        ))
-        FROM counts AS lane WHERE jobs > 0
+            ) END AS oldest
+            FROM counts AS lane WHERE jobs > 0
+            UNION ALL
+            SELECT queue, task, status, count(*), NULL FROM {owned_jobs} GROUP BY queue, task, status
+        )
     ),
     (SELECT json_group_array(queue) FROM paused),
     (SELECT json_group_array(json(description)) FROM workers)

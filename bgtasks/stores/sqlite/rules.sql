@@ -95,8 +95,12 @@ UPDATE jobs SET
     limited = :limited,
     status = CASE WHEN status = 'running' THEN status WHEN :limited THEN 'parked' ELSE 'ready' END
 WHERE seq IN (
-    SELECT seq FROM counts CROSS JOIN jobs INDEXED BY jobs_by_status USING (status, queue, task)
-    WHERE counts.status IN ('ready', 'parked', 'running') AND counts.task = :task
+    SELECT seq FROM counts AS lane CROSS JOIN {listed_in_lane}
+        AND lane.status IN ('ready', 'parked') AND lane.task = :task
+    UNION ALL
+    SELECT seq FROM counts AS lane CROSS JOIN {plain_in_lane} AND lane.task = :task
+    UNION ALL
+    SELECT seq FROM {owned_jobs} AND +status = 'running' AND task = :task
 );
 
 -- name: due_lines

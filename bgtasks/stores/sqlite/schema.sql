@@ -29,13 +29,16 @@ CREATE TABLE jobs (
     result       TEXT
 );
 
--- A job is in few of these at a time: all but the first are partial.
-CREATE INDEX jobs_by_status ON jobs (status, queue, task, id);
+-- Moving index entries is most of a job's cost, so a plain job is in just one of the first three.
+-- Held and running jobs are only as many as the work in hand, and need no order. READY jobs of
+-- priority 0 are in order of id in jobs_ready, and are listed from there.
+CREATE INDEX jobs_owned ON jobs (cancelling) WHERE status IN ('held', 'running');
 CREATE INDEX jobs_ready ON jobs (suspect, queue, task, priority DESC, id) WHERE status = 'ready';
+CREATE INDEX jobs_by_status ON jobs (status, queue, task, id)
+    WHERE status NOT IN ('held', 'running') AND (status <> 'ready' OR priority OR suspect);
 CREATE INDEX jobs_scheduled ON jobs (run_at) WHERE status = 'scheduled';
 CREATE INDEX jobs_by_age ON jobs (status, task, max(finished_at, unique_until))
     WHERE finished_at IS NOT NULL;
-CREATE INDEX jobs_cancelling ON jobs (owner) WHERE cancelling;
 CREATE INDEX jobs_by_tag ON jobs (tag, status, id) WHERE tag IS NOT NULL;
 CREATE INDEX jobs_by_limit ON jobs (task, limit_key, status, queue, priority DESC, id)
     WHERE limited AND finished_at IS NULL;
@@ -74,6 +77,7 @@ CREATE TABLE rate_buckets (
 ) WITHOUT ROWID;
 CREATE INDEX rate_buckets_by_expiry ON rate_buckets (expires_at);
 
+-- Held and running jobs are left out: they come and go quickly, and are few enough to count.
 CREATE TABLE counts (
     status TEXT, queue TEXT, task TEXT, jobs INTEGER NOT NULL, PRIMARY KEY (status, queue, task)
 ) WITHOUT ROWID;
@@ -91,14 +95,19 @@ CREATE TABLE tallies (
     period INTEGER, name TEXT, amount REAL NOT NULL, PRIMARY KEY (period, name)
 ) WITHOUT ROWID;
 
-CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
+CREATE TRIGGER job_added AFTER INSERT ON jobs WHEN new.status NOT IN ('held', 'running') BEGIN
     INSERT INTO counts VALUES (new.status, new.queue, new.task, 1)
         ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 END;
 
-CREATE TRIGGER job_moved AFTER UPDATE OF status ON jobs BEGIN
+CREATE TRIGGER job_left AFTER UPDATE OF status ON jobs
+WHEN old.status NOT IN ('held', 'running') BEGIN
     UPDATE counts SET jobs = jobs - 1
         WHERE status = old.status AND queue = old.queue AND task = old.task;
+END;
+
+CREATE TRIGGER job_arrived AFTER UPDATE OF status ON jobs
+WHEN new.status NOT IN ('held', 'running') BEGIN
     INSERT INTO counts VALUES (new.status, new.queue, new.task, 1)
         ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 END;

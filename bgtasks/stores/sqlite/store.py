@@ -105,7 +105,7 @@ class SqliteStore:
             presence.end()
             raise
         if self._database.path and worker.runs_jobs:
-            self._watcher = Watcher(self._database.uri, listener.changed)
+            self._watcher = Watcher(self._database.uri, self._database.wal, listener.changed)
             self._watcher.start()
         return presence
 
