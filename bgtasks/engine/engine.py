@@ -44,6 +44,8 @@ class Engine:
         self.app: Any = None
         self.state: Mapping[str, Any] = {}
         self.is_open = False
+        self.is_starting = False
+        """Whether it is open and will run jobs, but has not been told to `serve` yet."""
         self.store_is_remote = False
         self.on_demand = False
         """Whether a request opened it, so that no lifespan or `with` block will close it."""
@@ -79,7 +81,7 @@ class Engine:
             presence = await joining.join(self)
             on_failure.pop_all()
         self._life = Life(self, presence)
-        self.is_open = True
+        self.is_open, self.is_starting = True, self.settings.run_jobs
         open_engines.append(self)
         if stranded and self.store is former_store:
             self.writer.submit(Write(stranded))
@@ -99,6 +101,7 @@ class Engine:
 
     async def serve(self) -> None:
         """Start running jobs and schedules, unless the settings say to only enqueue."""
+        self.is_starting = False
         if self.harness or not self.settings.run_jobs:
             return
         self.refresh_wrappers()

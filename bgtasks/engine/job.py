@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from bgtasks.engine import calls
 from bgtasks.engine.infos import job_info, row_of
 from bgtasks.engine.locate import open_engine
+from bgtasks.engine.log import logger
 from bgtasks.engine.outbox import Outbox, current_outbox
 from bgtasks.errors import Conflict, JobFailed, NotFound, PayloadTooLarge, StoreUnavailable
 from bgtasks.records import JobInfo, State
@@ -163,6 +164,12 @@ class Job(Generic[R_co]):
 
     async def _wait(self, wanted: Callable[[JobRow], bool], timeout: float | None) -> JobRow:
         engine, outbox = self._engine, current_outbox.get()
+        if engine.is_starting and not engine.harness:
+            logger.warning(
+                "Waiting for job %s during the app's startup, but this process starts jobs only "
+                "after it. Unless another process runs the job, use task.now(...) instead.",
+                self.id,
+            )
         async with AsyncExitStack() as stack:
             if engine.harness and not (outbox and outbox.attempt):
                 await stack.enter_async_context(engine.harness.waiting_for(self.id))

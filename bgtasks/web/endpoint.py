@@ -6,15 +6,18 @@ from collections.abc import Generator, Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import quote
 
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from bgtasks.engine.calls import digest
 from bgtasks.engine.job import schedule
+from bgtasks.engine.log import logger
 from bgtasks.engine.outbox import current_outbox
 from bgtasks.errors import PayloadTooLarge
 from bgtasks.records import State
+from bgtasks.tasks.codec import Unstorable
 from bgtasks.tasks.definition import Definition
 from bgtasks.tasks.options import Options
 from bgtasks.tasks.request_snapshot import RequestSnapshot
@@ -79,6 +82,7 @@ class Acceptance(Response):
         self._route = inspection.prepare(task, route)
         self._args = args
         self._kwargs = kwargs
+        self._dependencies = route.dependant.dependencies if route else ()
 
     def __await__(self) -> Generator[Any, None, Self]:
         """Whoever calls an `async def` endpoint awaits what it returns."""
@@ -94,9 +98,16 @@ class Acceptance(Response):
         args = [await self._lasting(value, exchange) for value in self._args]
         kwargs = {name: await self._lasting(one, exchange) for name, one in self._kwargs.items()}
         token = secrets.token_urlsafe(16)
-        job = schedule(
-            task, self._options, args, kwargs, {"route": self._route}, digest(token.encode())
-        )
+        try:
+            job = schedule(
+                task, self._options, args, kwargs, {"route": self._route}, digest(token.encode())
+            )
+        except TypeError as error:
+            cause = error.__context__
+            if isinstance(cause, Unstorable) and self._is_from_client(cause.name):
+                logger.warning("Answered a request with 422: %s", error)
+                raise HTTPException(422, f"{cause.name} cannot be kept: {cause.reason}.") from None
+            raise
         url = quote(f"{exchange.root_path.rstrip('/')}{exchange.prefix}/jobs/{job.id}/{token}")
         response = JSONResponse(
             {"id": job.id, "state": State.QUEUED, "status_url": url},
@@ -107,6 +118,9 @@ class Acceptance(Response):
         own = {name for name, _ in response.raw_headers}
         response.raw_headers += [header for header in self.raw_headers if header[0] not in own]
         await response(scope, receive, send)
+
+    def _is_from_client(self, name: str) -> bool:
+        return name in self._kwargs and all(one.name != name for one in self._dependencies)
 
     async def _lasting(self, value: object, exchange: Exchange) -> object:
         if not isinstance(value, Request):

@@ -6,10 +6,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from bgtasks import Supervisor
+from bgtasks.testing import ManualClock
 from bgtasks.web.admin.access import COOKIE, LOGIN_LASTS
 from bgtasks.web.admin.standalone import standalone
 from tests.admin.site import TOKEN, client_of, fails_once, site
-from bgtasks.testing import ManualClock
 
 GUARDED = ["/", "/jobs", "/job/1", "/workers", "/schedules", "/api/jobs", "/metrics", "/nothing"]
 FROM_ELSEWHERE = [

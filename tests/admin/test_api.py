@@ -7,8 +7,8 @@ from pydantic import SecretStr
 from bgtasks import Supervisor, background, current_job
 from bgtasks.operations import IDEMPOTENCY_WINDOW, Operations
 from bgtasks.tasks.definition import registry
-from tests.admin.site import client_of, fails_once, site
 from bgtasks.testing import ManualClock
+from tests.admin.site import client_of, fails_once, site
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import asyncio
 
 from bgtasks import Supervisor, background
 from bgtasks.tasks.definition import registry
-from tests.admin.site import client_of, fails_once, site
 from bgtasks.testing import ManualClock
+from tests.admin.site import client_of, fails_once, site
 from tests.support.proxy import Proxy
 
 

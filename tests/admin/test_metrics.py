@@ -3,8 +3,8 @@ import sys
 from prometheus_client.parser import text_string_to_metric_families
 
 from bgtasks import Supervisor, background, current_job
-from tests.admin.site import client_of, fails_once, site
 from bgtasks.testing import ManualClock
+from tests.admin.site import client_of, fails_once, site
 
 
 async def scrape(supervisor):
