@@ -7,7 +7,8 @@ logger = logging.getLogger("shop.orders")
 
 def test_records_name_their_job(background_jobs, caplog, monkeypatch):
     monkeypatch.setattr(caplog.handler, "filters", [JobLogFilter()])
-    caplog.handler.setFormatter(logging.Formatter("%(task)s %(job_id)s %(message)s"))
+    formatter = logging.Formatter("%(task)s %(job_id)s %(message)s")
+    monkeypatch.setattr(caplog.handler, "formatter", formatter)
 
     @background(name="on_loop")
     async def on_loop():
