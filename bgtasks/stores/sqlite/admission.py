@@ -71,6 +71,8 @@ def _apply_rules(db: Session, jobs: Sequence[NewJob]) -> None:
 
 
 def release(db: Session, ids: Sequence[str]) -> None:
+    if not ids:
+        return
     listed = as_json(ids)
     if db.run(SQL.release_plain, ids=listed).rowcount < len(ids):
         _merge(db, db.json(SQL.held_with_keys, ids=listed))

@@ -46,8 +46,8 @@ def take(
         if chosen := (suspects + sorted(others))[:slots]:
             due += _start(db, chosen)
             taken += chosen
-    if offered and (left := set(ids(offered)).difference(ids(taken))):
-        admission.release(db, list(left))
+    if offered and offered != taken:
+        admission.release(db, list(set(ids(offered)).difference(ids(taken))))
     return _claimed(db, taken)
 
 

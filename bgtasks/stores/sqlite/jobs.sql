@@ -14,7 +14,8 @@ jobs INDEXED BY jobs_owned WHERE status IN ('held', 'running')
 -- name: listed_in_lane
 -- A lane is a row of `counts`. Its jobs are these and the next, each in order of id.
 jobs INDEXED BY jobs_by_status
-WHERE jobs.status NOT IN ('held', 'running') AND (jobs.status <> 'ready' OR priority OR suspect)
+WHERE jobs.status <> 'held' AND jobs.status <> 'running'
+    AND (jobs.status <> 'ready' OR priority OR suspect)
     AND jobs.status = lane.status AND jobs.queue = lane.queue AND jobs.task = lane.task
 
 -- name: plain_in_lane

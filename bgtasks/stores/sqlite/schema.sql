@@ -35,7 +35,7 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_owned ON jobs (cancelling) WHERE status IN ('held', 'running');
 CREATE INDEX jobs_ready ON jobs (suspect, queue, task, priority DESC, id) WHERE status = 'ready';
 CREATE INDEX jobs_by_status ON jobs (status, queue, task, id)
-    WHERE status NOT IN ('held', 'running') AND (status <> 'ready' OR priority OR suspect);
+    WHERE status <> 'held' AND status <> 'running' AND (status <> 'ready' OR priority OR suspect);
 CREATE INDEX jobs_scheduled ON jobs (run_at) WHERE status = 'scheduled';
 CREATE INDEX jobs_by_age ON jobs (status, task, max(finished_at, unique_until))
     WHERE finished_at IS NOT NULL;
@@ -95,19 +95,20 @@ CREATE TABLE tallies (
     period INTEGER, name TEXT, amount REAL NOT NULL, PRIMARY KEY (period, name)
 ) WITHOUT ROWID;
 
-CREATE TRIGGER job_added AFTER INSERT ON jobs WHEN new.status NOT IN ('held', 'running') BEGIN
+CREATE TRIGGER job_added AFTER INSERT ON jobs
+WHEN new.status <> 'held' AND new.status <> 'running' BEGIN
     INSERT INTO counts VALUES (new.status, new.queue, new.task, 1)
         ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 END;
 
 CREATE TRIGGER job_left AFTER UPDATE OF status ON jobs
-WHEN old.status NOT IN ('held', 'running') BEGIN
+WHEN old.status <> 'held' AND old.status <> 'running' BEGIN
     UPDATE counts SET jobs = jobs - 1
         WHERE status = old.status AND queue = old.queue AND task = old.task;
 END;
 
 CREATE TRIGGER job_arrived AFTER UPDATE OF status ON jobs
-WHEN new.status NOT IN ('held', 'running') BEGIN
+WHEN new.status <> 'held' AND new.status <> 'running' BEGIN
     INSERT INTO counts VALUES (new.status, new.queue, new.task, 1)
         ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 END;

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 from bgtasks.stores.sqlite.connection import connect
 
-_INTERVAL = 0.014
+_INTERVAL = 0.015
 _POLLS_PER_SECOND = round(1 / _INTERVAL)
 
 
