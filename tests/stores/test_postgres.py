@@ -171,6 +171,21 @@ async def test_concurrent_workers_keep_every_rule_and_leak_no_rows(url, join):
     assert in_use == {"bgtasks_store", "workers", "commits"}
 
 
+async def test_names_that_share_a_digest_are_still_told_apart(url, join):
+    await opens(url)
+    async with sql(url) as db:
+        await db.execute("""
+            CREATE OR REPLACE FUNCTION digest(task text, name text) RETURNS bigint
+            IMMUTABLE LANGUAGE sql AS 'SELECT 0::bigint'
+        """)
+    worker = await join(url)
+    await worker.limit(1, task="other")
+    keyed = [job(id, task="other", limit_key=id[0]) for id in ("k1", "k2", "l1")]
+    await worker.insert(job("a", task="unknown"), job("b", queue="elsewhere"), job("c"), *keyed)
+    assert ids(await worker.store.find(Filter(queue="elsewhere"), ALL)) == ["b"]
+    assert sorted(await worker.claim()) == ["b", "c", "k1", "l1"]
+
+
 async def test_everything_works_through_pgbouncer(postgres_server, join):
     with PgBouncer(postgres_server) as bouncer:
         url = bouncer.fresh_url()

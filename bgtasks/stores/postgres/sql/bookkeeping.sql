@@ -44,6 +44,7 @@ BEGIN
     INTO gated, news FROM moved;
 
     IF gated THEN
+        -- A gate with no job behind it has nothing to choose.
         INSERT INTO gates
         SELECT task, limit_key, 0 FROM (
             SELECT task, limit_key FROM new_jobs WHERE limited
@@ -52,7 +53,8 @@ BEGIN
         ) AS gate
         WHERE EXISTS (
             SELECT FROM jobs
-            WHERE is_behind(jobs.*, gate.task, gate.limit_key) AND status BETWEEN 'parked' AND 'ready' OFFSET 0
+            WHERE is_behind(jobs.*, gate.task, gate.limit_key) AND status BETWEEN 'parked' AND 'ready'
+            OFFSET 0
         )
         ON CONFLICT (task, limit_key) DO UPDATE SET check_at = 0;
     END IF;

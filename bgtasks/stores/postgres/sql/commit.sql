@@ -17,7 +17,6 @@ BEGIN
             RETURN false;
         END IF;
     END IF;
-
     IF with_limit <> '{}' THEN
         in_use := ARRAY(SELECT status FROM lanes WHERE task = ANY (with_limit));
         IF request->'new_tasks' ?| with_limit OR (request ? 'claim' AND 'ready' = ANY (in_use)) THEN
@@ -38,7 +37,8 @@ BEGIN
     IF has_edges AND EXISTS (SELECT FROM edges WHERE parent = ANY (touched)) THEN
         RETURN false;
     END IF;
-    RETURN NOT (any_owned AND EXISTS (SELECT FROM jobs WHERE id = ANY (touched) AND task = ANY (with_limit)));
+    RETURN NOT any_owned
+        OR NOT EXISTS (SELECT FROM jobs WHERE id = ANY (touched) AND task = ANY (with_limit));
 END $$;
 
 CREATE FUNCTION finished_ids(outcomes jsonb) RETURNS text[] IMMUTABLE LANGUAGE plpgsql AS $$

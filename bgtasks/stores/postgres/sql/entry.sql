@@ -16,7 +16,9 @@ BEGIN
     WHEN 'get', 'find', 'census', 'dump' THEN
         RETURN EXISTS (SELECT FROM inbox);
     WHEN 'recover' THEN
-        RETURN EXISTS (SELECT FROM workers WHERE expires_at < to_timestamp((request->'expired_by')::float8));
+        RETURN EXISTS (
+            SELECT FROM workers WHERE expires_at < to_timestamp((request->'expired_by')::float8)
+        );
     ELSE
         RETURN false;
     END CASE;

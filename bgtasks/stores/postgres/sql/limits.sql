@@ -29,7 +29,8 @@ END $$;
 CREATE FUNCTION behind_gate(gate gates, in_queue text, wanted status, most bigint)
 RETURNS TABLE (job text, is_ready boolean, job_place text) STABLE LANGUAGE sql AS $$
     SELECT id, status = 'ready', place(priority, id) FROM jobs
-    WHERE is_behind(jobs.*, gate.task, gate.limit_key) AND status = wanted AND is_for(jobs, in_queue, gate.task)
+    WHERE is_behind(jobs.*, gate.task, gate.limit_key) AND status = wanted
+        AND is_for(jobs.*, in_queue, gate.task)
     ORDER BY place(priority, id) LIMIT most
 $$;
 

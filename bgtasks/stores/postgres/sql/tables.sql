@@ -70,7 +70,8 @@ CREATE INDEX jobs_by_lane ON jobs (status, queue_digest, id COLLATE "POSIX") WHE
 CREATE INDEX jobs_ready ON jobs (queue_digest, place(priority, id)) WHERE status = 'ready' AND NOT suspect;
 CREATE INDEX jobs_suspect ON jobs (place(priority, id)) WHERE status = 'ready' AND suspect;
 CREATE INDEX jobs_scheduled ON jobs (run_at) WHERE status = 'scheduled';
-CREATE INDEX jobs_by_age ON jobs (status, queue_digest, greatest(finished_at, unique_until), id COLLATE "POSIX")
+CREATE INDEX jobs_by_age
+    ON jobs (status, queue_digest, greatest(finished_at, unique_until), id COLLATE "POSIX")
     WHERE finished_at IS NOT NULL;
 CREATE INDEX jobs_cancelling ON jobs (cancelling) WHERE cancelling;
 CREATE INDEX jobs_by_tag ON jobs (tag, status, queue_digest, id COLLATE "POSIX") WHERE tag IS NOT NULL;
