@@ -52,6 +52,12 @@ async def resynchronise(engine: "Engine") -> None:
     engine.scheduler.check_declared()
 
 
+async def sweep(engine: "Engine") -> None:
+    """With no finished job to prune, spent rate buckets and empty counts must still go."""
+    if engine.dispatcher.serving:
+        await engine.store.prune([], engine.clock.now(), _PRUNE_BATCH)
+
+
 async def take_stock(engine: "Engine") -> None:
     # A full store may refuse the tallies, and needs pruning all the more.
     await survive(engine.tallies.flush)
@@ -62,7 +68,9 @@ async def take_stock(engine: "Engine") -> None:
     rules = retention(engine.settings, counts, engine.clock.now())
     # Full batches mean more to do. A second of them is enough before the rules are made anew.
     deadline = engine.loop.time() + 1
-    while await engine.store.prune(rules, engine.clock.now(), _PRUNE_BATCH) >= _PRUNE_BATCH:
+    while (
+        rules and await engine.store.prune(rules, engine.clock.now(), _PRUNE_BATCH) >= _PRUNE_BATCH
+    ):
         if engine.loop.time() > deadline:
             await survive(engine.tallies.flush)
             rules = retention(engine.settings, await engine.measure_depth(), engine.clock.now())

@@ -19,6 +19,7 @@ _CHORES = (
     (housekeeping.recover, housekeeping.INTERVAL),
     (housekeeping.take_stock, housekeeping.INTERVAL),
     (housekeeping.resynchronise, 10 * housekeeping.INTERVAL),
+    (housekeeping.sweep, 10 * housekeeping.INTERVAL),
 )
 
 
