@@ -133,6 +133,7 @@ def test_a_parsed_body_past_max_payload_is_refused(server):
 @pytest.mark.parametrize(
     ("path", "key", "depth", "status"),
     [
+        ("/typed", "content", 150, 422),
         ("/typed", "content", 1_000_000, 400),
         ("/bgtasks/api/tasks/keep", "value", 150, 422),
         ("/bgtasks/api/tasks/keep", "value", 1_000_000, 422),
