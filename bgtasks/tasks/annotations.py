@@ -23,16 +23,21 @@ def written_as(function: Callable[..., Any]) -> Any:
     return function if hasattr(function, "__qualname__") else type(function).__call__
 
 
-def resolve(annotation: Any, function: Callable[..., Any]) -> Any:
-    """The annotation as an object, or `Any` if there is none or it cannot be evaluated."""
+def evaluate(annotation: Any, function: Callable[..., Any], otherwise: Any) -> Any:
+    """The annotation as an object, with its names looked up where the function was written."""
     if annotation is inspect.Parameter.empty:
-        return Any
+        return otherwise
     holder = SimpleNamespace(__annotations__={"value": annotation})
     namespace = getattr(written_as(function), "__globals__", {})
     try:
-        hint = get_type_hints(holder, namespace, include_extras=True)["value"]
+        return get_type_hints(holder, namespace, include_extras=True)["value"]
     except Exception:
-        return Any
+        return otherwise
+
+
+def resolve(annotation: Any, function: Callable[..., Any]) -> Any:
+    """The type to store a value as: `Any` if there is no annotation, or it cannot be evaluated."""
+    hint = evaluate(annotation, function, Any)
     if get_origin(hint) is not Annotated:
         return hint
     # FastAPI's markers say where a value came from, which a job has no use for.

@@ -17,6 +17,7 @@ from bgtasks.engine.log import logger
 from bgtasks.engine.outbox import current_outbox
 from bgtasks.errors import PayloadTooLarge
 from bgtasks.records import State
+from bgtasks.tasks.annotations import evaluate
 from bgtasks.tasks.codec import Unstorable
 from bgtasks.tasks.definition import Definition
 from bgtasks.tasks.options import Options
@@ -35,7 +36,11 @@ def signature_for_routers(task: Definition) -> inspect.Signature:
 
     Their arrival is what tells a route's call from any other, even through other decorators.
     """
-    own = list(task.parameters.signature.parameters.values())
+    # Older FastAPI would look a quoted annotation up in our module, not in the user's.
+    own = [
+        one.replace(annotation=evaluate(one.annotation, task.function, one.annotation))
+        for one in task.parameters.signature.parameters.values()
+    ]
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
         for name, kind in ((CONNECTION, HTTPConnection), (_RESPONSE, Response))
