@@ -60,7 +60,7 @@ def http(report, stores):
     frozen = {**os.environ, "BENCH_FREEZE": "1"}
     trials["bgtasks on sqlite, after gc.freeze()"] = served("sqlite", "bgtasks", env=frozen)
     trials["fastapi-taskflow on sqlite"] = served("sqlite", "taskflow")
-    report.compare("HTTP, jobs accepted and run a second", trials)
+    report.compare("HTTP, jobs accepted and run a second", trials, rounds=report.rounds + 2)
 
 
 def overhead(report, stores):
