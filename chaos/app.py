@@ -19,7 +19,8 @@ LEDGER = int(os.environ.get("CHAOS_LEDGER", 1))
 
 
 def note(event, key):
-    os.write(LEDGER, f"{event} {key} {os.getpid()} {time.monotonic()}\n".encode())
+    crashes = current_job()._attempt.job.crashes
+    os.write(LEDGER, f"{event} {key} {os.getpid()} {time.monotonic()} {crashes}\n".encode())
 
 
 @contextmanager

@@ -26,6 +26,7 @@ class Fault:
 class Run:
     pid: int
     began: float
+    crashes: int = 0
     ended: float | None = None
     done: bool = False
 
@@ -43,12 +44,12 @@ class Ledger:
         jobs += [f"{key}/{number}" for number in range(JOBS_PER_REQUEST)]
 
     def read(self, lines):
-        for event, key, pid, at in map(str.split, lines):
+        for event, key, pid, at, *crashes in map(str.split, lines):
             if event == "tick":
                 tick, job = key.split("/")
                 self.ticks[tick].add(job)
             elif event == "start":
-                self.runs[key].append(Run(int(pid), float(at)))
+                self.runs[key].append(Run(int(pid), float(at), *map(int, crashes)))
             else:
                 run = next(run for run in self.runs[key] if run.pid == int(pid) and not run.ended)
                 run.ended, run.done = float(at), event == "done"
@@ -66,11 +67,15 @@ class Ledger:
         return [(key, *pair) for key, runs in self.runs.items() for pair in pairwise(runs)]
 
     def recoveries(self):
-        """Seconds from a kill to each replay, where the store was whole and no process frozen."""
+        """Seconds from a kill to each replay, where the store was whole and no process frozen.
+
+        A job can pass to a process that is killed before starting it. That is two recoveries, of
+        which the ledger sees only the sum.
+        """
         killed_at = {fault.pid: fault.began for fault in self.faults if fault.kind == "kill"}
         others = [fault for fault in self.faults if fault.kind not in ENDINGS]
         return [
-            replay.began - killed_at[run.pid]
+            (replay.began - killed_at[run.pid]) / max(1, replay.crashes - run.crashes)
             for _, run, replay in self.repeats()
             if run.pid in killed_at
             and not any(fault.overlaps(run.began, replay.began) for fault in others)
