@@ -48,12 +48,13 @@ class Database:
                 "slashes, or four for an absolute path: sqlite:////var/lib/app/jobs.db."
             )
         self.wal = f"{self.path}-wal"
+        self.locks = Path(f"{self.path}-locks")
         self._write_lock: LockFile | None = None
         self._syncing: str | None = None
         self._writes = 0
 
     def lock_path(self, name: str) -> Path:
-        return Path(f"{self.path}-locks", Path(name).name)
+        return self.locks / Path(name).name
 
     def create_file(self, *, allowed: bool) -> None:
         path = self.path

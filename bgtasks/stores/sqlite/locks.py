@@ -22,7 +22,7 @@ class LockFile:
         with _open_locks_guard:
             self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
             _open_locks.add(self)
-        _match_folders_owner(self._descriptor, path.parent)
+        match_folders_owner(self._descriptor, path.parent)
 
     def acquire(self, timeout: float = 0) -> bool:
         deadline = time.monotonic() + timeout
@@ -58,7 +58,7 @@ def is_held(path: Path) -> bool:
     return False
 
 
-def _match_folders_owner(descriptor: int, folder: Path) -> None:
+def match_folders_owner(descriptor: int, folder: Path) -> None:
     """As SQLite does for its own files, so that a command run as root does not lock the app out."""
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         owner = folder.stat()

@@ -127,7 +127,13 @@ CREATE TRIGGER limited_job_added AFTER INSERT ON jobs WHEN new.status = 'parked'
     INSERT INTO gates VALUES (new.task, new.limit_key, 0) ON CONFLICT DO UPDATE SET check_at = 0;
 END;
 
-CREATE TRIGGER limited_job_moved AFTER UPDATE OF status ON jobs WHEN new.limited BEGIN
+-- A gate with no job behind it has nothing to choose.
+CREATE TRIGGER limited_job_moved AFTER UPDATE OF status ON jobs
+WHEN new.limited AND EXISTS (
+    SELECT 1 FROM jobs INDEXED BY jobs_by_limit
+    WHERE limited AND finished_at IS NULL AND task = new.task AND limit_key = new.limit_key
+        AND status BETWEEN 'parked' AND 'ready'
+) BEGIN
     INSERT INTO gates VALUES (new.task, new.limit_key, 0) ON CONFLICT DO UPDATE SET check_at = 0;
 END;
 

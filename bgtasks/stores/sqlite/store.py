@@ -1,9 +1,9 @@
 """The store contract on SQLite: each operation is one function, run in a connection's thread."""
 
-import asyncio
 import sqlite3
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from bgtasks.errors import StoreError, StoreUnavailable
@@ -23,13 +23,12 @@ from bgtasks.stores.rows import (
     Tally,
     Worker,
 )
-from bgtasks.stores.sqlite import control, reads
+from bgtasks.stores.sqlite import bells, control, reads
 from bgtasks.stores.sqlite.commit import commit as apply_commit
 from bgtasks.stores.sqlite.connection import Connection, connect
 from bgtasks.stores.sqlite.database import Database
 from bgtasks.stores.sqlite.locks import LockFile, is_held
 from bgtasks.stores.sqlite.session import SQL, Session, as_json
-from bgtasks.stores.sqlite.watcher import Watcher
 
 T = TypeVar("T")
 
@@ -49,7 +48,7 @@ class SqliteStore:
         self.location = str(self._database.path or "memory")
         self._worker: str | None = None
         self._latest_commit = 0
-        self._watcher: Watcher | None = None
+        self._bell: bells.Bell | None = None
         self._keeper: sqlite3.Connection | None = None
         self._in_memory: dict[str, _InMemory] = {}
 
@@ -77,11 +76,9 @@ class SqliteStore:
             ) from error
 
     async def close(self) -> None:
-        if watcher := self._watcher:
-            self._watcher = None
-            watcher.stop()
-            while watcher.is_alive():
-                await asyncio.sleep(0.002)
+        if bell := self._bell:
+            self._bell = None
+            bell.close()
         await self._reader.close()
         await self._writer.close()
         self._database.close()
@@ -105,8 +102,8 @@ class SqliteStore:
             presence.end()
             raise
         if self._database.path and worker.runs_jobs:
-            self._watcher = Watcher(self._database.uri, self._database.wal, listener.changed)
-            self._watcher.start()
+            with suppress(OSError, AttributeError):  # This system or disk has no named pipes.
+                self._bell = bells.Bell(self._database.locks, worker.id, listener.changed)
         return presence
 
     async def leave(self, now: float, *, lingering: bool) -> None:
@@ -126,6 +123,8 @@ class SqliteStore:
             )
 
         dead = await self._read(dead_workers)
+        for id, _ in dead if self._database.path else ():
+            bells.remove(self._database.locks, id)
         return await self._write(now, retire_all) if dead else 0
 
     def _is_alive(self, worker: str) -> bool:
@@ -209,6 +208,10 @@ class SqliteStore:
     async def _write(self, now: float, work: Callable[[Session], T], *, durable: bool = False) -> T:
         def transaction(connection: sqlite3.Connection) -> T:
             session = Session(connection, now, self._worker)
-            return self._database.write(connection, lambda: work(session), durable=durable)
+            changes = connection.total_changes
+            result = self._database.write(connection, lambda: work(session), durable=durable)
+            if self._database.path and connection.total_changes != changes:
+                bells.ring_others(self._database.locks, self._worker)
+            return result
 
         return await self._writer.call(transaction)
