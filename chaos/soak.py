@@ -16,6 +16,7 @@ from tests.support.servers import PostgresServer, RedisServer
 
 JOBS = 1_000_000
 SAMPLES = 20
+SLOTS = 100
 
 
 @background
@@ -43,9 +44,17 @@ async def store_megabytes(store, place):
     return {"store MB": size / 1e6}
 
 
+def pool_size():
+    """The pool grows to the most `def` jobs that have run at once, and must stop at the slots."""
+    size = sum(thread.name == "bgtasks-job" for thread in threading.enumerate())
+    if size > SLOTS:
+        raise RuntimeError(f"{size} threads serve {SLOTS} slots.")
+    return size
+
+
 async def soak(store, url, place):
     process, samples = psutil.Process(), []
-    async with Supervisor(url) as supervisor:
+    async with Supervisor(url, concurrency=SLOTS) as supervisor:
         for thousand in range(1, JOBS // 1000 + 1):
             async with batch():
                 for number in range(1000):
@@ -56,7 +65,7 @@ async def soak(store, url, place):
                 samples.append(
                     {
                         "memory MB": process.memory_info().rss / 1e6,
-                        "threads": threading.active_count(),
+                        "threads besides the pool": threading.active_count() - pool_size(),
                         "descriptors": process.num_fds(),
                         **await store_megabytes(store, place),
                     }
