@@ -71,11 +71,11 @@ async def work(request):
 
 if os.environ.get("CHAOS_SABOTAGE"):
     # The wrong order, to show that the ledger can tell: answer first, and store a moment later.
-    async def answer_first(exchange, calls, status):
-        if status < 400:
-            asyncio.get_running_loop().call_later(0.2, exchange.engine.send, calls)
+    async def answer_first(exchange, calls):
+        asyncio.get_running_loop().call_later(0.2, exchange.engine.send, calls)
 
-    Exchange._before_response = answer_first
+    assert hasattr(Exchange, "_before_success")
+    Exchange._before_success = answer_first
 
 app = Starlette(
     routes=[Route("/{fate}/{key}", work, methods=["POST"])],
