@@ -84,7 +84,7 @@ async def _add_bystanders(kind, supervisor, plain):
 
 async def drain_on_cue(url, kind):
     """For each line of input, store a backlog of this kind and print its jobs a second."""
-    jobs = {"keys": 10_000, "steps": 2000, "retries": 1000}.get(kind, 5000)
+    jobs = {"steps": 2000, "retries": 1000}.get(kind, 10_000)
     logging.getLogger("bgtasks").setLevel(logging.ERROR)
     plain, call = _tasks(kind, lambda: countdown())
     # With more slots, 100 queues would claim the whole backlog before the timing began.

@@ -29,21 +29,6 @@ _PLAIN_JSON = ResultCodec(Any)
 
 
 class Attempt:
-    # Class-level defaults, because most attempts never change them and one is made for each job.
-    stopped: Stop | None = None
-    saw_stop = False
-    """Whether the job's own code has been told to stop, so that it may have returned early."""
-    began = False
-    abandoned = False
-    has_slot = True
-    waits = 0
-    """How many waits for other jobs are under way."""
-    threads = 0
-    """How many threads run for this attempt."""
-    _cancellable = False
-    _timer: asyncio.TimerHandle | None = None
-    _public: CurrentJob | None = None
-
     def __init__(self, engine: "Engine", task: Definition, job: Claimed) -> None:
         self.engine = engine
         self.task = task
@@ -51,6 +36,19 @@ class Attempt:
         self.is_suspect = job.crashes >= SUSPECT_AFTER
         self.envelope = from_json(job.envelope) if job.envelope else _NO_ENVELOPE
         self.started_at = engine.clock.now()
+        self.stopped: Stop | None = None
+        self.saw_stop = False
+        """Whether the job's own code has been told to stop, so that it may have returned early."""
+        self.began = False
+        self.abandoned = False
+        self.has_slot = True
+        self.waits = 0
+        """How many waits for other jobs are under way."""
+        self.threads = 0
+        """How many threads run for this attempt."""
+        self._cancellable = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._public: CurrentJob | None = None
         self._context = Context()
         self.runner = engine.loop.create_task(self._run(), context=self._context)
 

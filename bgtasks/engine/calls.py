@@ -34,7 +34,7 @@ if hasattr(os, "register_at_fork"):
 
 def new_id(now: float) -> str:
     """Microseconds, then a serial that starts at random: ids sort by age and need no store."""
-    return "%013x%011x" % (int(now * 1e6), next(_serials))  # noqa: UP031 - twice as fast
+    return (int(now * 1e6) << 44 | next(_serials)).to_bytes(12).hex()
 
 
 def new_job(
@@ -75,14 +75,19 @@ def new_job(
         run_at,
         options.tag,
         token,
-        digest(task.parameters.fingerprint(values, options.per)) if options.per else "",
+        _limit_key(task.parameters.fingerprint(values, options.per)) if options.per else "",
         rules,
     )
 
 
-def digest(data: bytes) -> str:
+def digest(data: bytes, size: int = 16) -> str:
     """Keys are stored as hashes, so that their length is fixed and no secret shows in them."""
-    return hashlib.blake2b(data, digest_size=16).hexdigest()
+    return hashlib.blake2b(data, digest_size=size).hexdigest()
+
+
+def _limit_key(fingerprint: bytes) -> str:
+    """Short, for the indexes' sake: two keys that collided would only share a limit."""
+    return digest(fingerprint, size=8)
 
 
 def _rules(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from bgtasks.clock import Clock
 from bgtasks.engine import harness, housekeeping, joining, shutdown
 from bgtasks.engine.changes import Changes
+from bgtasks.engine.collector import Collector
 from bgtasks.engine.depth import Depth
 from bgtasks.engine.dispatcher import Dispatcher
 from bgtasks.engine.job import Call
@@ -41,6 +42,7 @@ class Engine:
         self.store = store
         self.settings = settings
         self.clock = clock
+        self.collector = Collector()
         self.app: Any = None
         self.state: Mapping[str, Any] = {}
         self.is_open = False

@@ -52,6 +52,10 @@ async def resynchronise(engine: "Engine") -> None:
     engine.scheduler.check_declared()
 
 
+async def restore_collector(engine: "Engine") -> None:
+    engine.collector.restore()
+
+
 async def sweep(engine: "Engine") -> None:
     """With no finished job to prune, spent rate buckets and empty counts must still go."""
     if engine.dispatcher.serving:

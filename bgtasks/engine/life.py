@@ -18,6 +18,7 @@ _TASK_NAME = "bgtasks"
 _CHORES = (
     (housekeeping.recover, housekeeping.INTERVAL),
     (housekeeping.take_stock, housekeeping.INTERVAL),
+    (housekeeping.restore_collector, housekeeping.INTERVAL),
     (housekeeping.resynchronise, 10 * housekeeping.INTERVAL),
     (housekeeping.sweep, 10 * housekeeping.INTERVAL),
 )
@@ -77,6 +78,7 @@ class Life:
         engine.stop_accepting()
         engine.dispatcher.wake_at(None)
         engine.watchdog.end()
+        engine.collector.restore()
         engine.threads.close(when_quiet=self._presence.end)
         try:
             await engine.store.close()

@@ -1,6 +1,6 @@
 """The jobs of one request, attempt, step or batch, held until its outcome is known."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -16,14 +16,6 @@ if TYPE_CHECKING:
 class Outbox:
     """Any thread may add to it. Whoever pops a call from one of its dicts owns that call."""
 
-    # Class-level defaults, because most outboxes never change them and one is made for each
-    # request and each attempt.
-    held: dict[str, "Call"] = {}  # noqa: RUF012 - replaced, never added to
-    """A request's calls from when they go to the store until the app returns."""
-    detached: Sequence["Write"] = ()
-    refusal: Exception | None = None
-    """Why a call was refused, for frameworks that turn the error into a 500 themselves."""
-
     def __init__(
         self, engine: "Engine", parent: "Outbox | None" = None, attempt: "Attempt | None" = None
     ) -> None:
@@ -32,6 +24,11 @@ class Outbox:
         self.attempt = attempt
         self.is_open = True
         self.calls: dict[str, Call] = {}
+        self.held: dict[str, Call] = {}
+        """A request's calls from when they go to the store until the app returns."""
+        self.detached: list[Write] = []
+        self.refusal: Exception | None = None
+        """Why a call was refused, for frameworks that turn the error into a 500 themselves."""
 
     def add(self, call: "Call") -> bool:
         """Take a call into this outbox or the nearest open one around it, if there is one."""
@@ -57,7 +54,7 @@ class Outbox:
         """Have the response wait for this write."""
         outermost = self.outermost
         if outermost.is_open and outermost.attempt is None:
-            vars(outermost).setdefault("detached", []).append(write)
+            outermost.detached.append(write)
 
     def detach(self, id: str) -> None:
         """Let a job start now, with the jobs that it is `after`, if this outbox holds them."""

@@ -10,20 +10,18 @@ from bgtasks.stores.rows import NewJob, Step
 class Write:
     """Jobs, or a step with its jobs, on their way to the store together."""
 
-    # Class-level defaults, because most writes never change them and one is made for each call.
-    done = False
-    error: Exception | None = None
-    failing_since: float | None = None
-    suspect = False
-    """Whether it was in a commit that failed for some other reason than an outage."""
-    _sequels: tuple[Callable[[], None], ...] = ()
-
     def __init__(
         self, jobs: Sequence[NewJob], held: bool = False, step: Step | None = None
     ) -> None:
         self.jobs = jobs
         self.held = held
         self.step = step
+        self.done = False
+        self.error: Exception | None = None
+        self.failing_since: float | None = None
+        self.suspect = False
+        """Whether it was in a commit that failed for some other reason than an outage."""
+        self._sequels: tuple[Callable[[], None], ...] = ()
         self._waiters: list[tuple[asyncio.Future[None], bool]] = []
 
     def __str__(self) -> str:

@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from bgtasks.engine.housekeeping import survive
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
 
 _FIRST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.5
+_CROWD = 8
+"""How many callers of one commit show that the process is under load."""
+_TURNS_TO_COME_BACK = 3
+"""The turns of the loop that a server takes to read its clients' next requests and handle them."""
 
 
 class Writer:
@@ -48,6 +53,7 @@ class Writer:
         """The ids of the jobs that the store holds for this process's requests."""
         self._last_failed = False
         self._lean = False
+        self._crowded = False
         self._pause = _FIRST_PAUSE
         self.must_reconcile = False
         self.fault: Exception | None = None
@@ -70,7 +76,7 @@ class Writer:
     def release(self, write: Write, ids: Sequence[str]) -> None:
         """Release held jobs, once their write is through."""
         if not write.done:
-            write.then(lambda: self.release(write, ids))
+            write.then(partial(self.release, write, ids))
         elif not write.error:
             self._pending.releases.extend(ids)
             self.wake()
@@ -115,9 +121,14 @@ class Writer:
             pause = await self._commit(lean=self._lean)
             if self._engine.dispatcher.wants_more:
                 self.wake()
-            else:
-                # Even 0 lets the callers and jobs that a commit set going add to the next.
-                await asyncio.sleep(pause)
+                continue
+            # Even 0 lets the callers and jobs that a commit set going add to the next.
+            await asyncio.sleep(pause)
+            # A store that shares the GIL cannot commit while a crowd comes back, as a server can.
+            # So one commit for their releases and their next jobs is cheaper than two.
+            if self._crowded and not self._engine.store_is_remote:
+                for _ in range(_TURNS_TO_COME_BACK):
+                    await asyncio.sleep(0)
 
     async def _commit(self, *, lean: bool) -> float:
         """Make one commit, and say how long to pause before the next."""
@@ -125,6 +136,9 @@ class Writer:
         self._number += 1
         commit = Commit(self._number, engine.clock.now())
         writes = self._in_flight = self._pending.fill(commit, lean=lean)
+        self._crowded = len(writes) >= _CROWD
+        if self._crowded:
+            engine.collector.make_room()
         commit.durable = self._must_be_durable(commit)
         after_success = not self._last_failed
         try:

@@ -29,6 +29,8 @@ from bgtasks.stores.rows import (
 
 TIMEOUT = 2.0
 
+ABOVE_EVERY_ID = "~"
+
 RATE_BUCKETS = 64
 """A rate limit remembers its claims in this many buckets a period, whatever its size. A bucket
 counts until one period after its latest claim, which errs only towards slower."""

@@ -4,7 +4,8 @@ Payloads, envelopes, results, progress, failures and schedule bodies are JSON te
 keeps as it is and never reads. No string holds a NUL or a lone surrogate.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -100,6 +101,14 @@ class Outcome(NamedTuple):
     """Appended to the job's failures."""
     jobs: Sequence[NewJob] = ()
     """Stored, not held, only if the outcome is accepted as it is."""
+
+
+def alike(outcomes: Iterable[Outcome]) -> dict[tuple[int, Status, int], list[Outcome]]:
+    """Outcomes by `run`, `status` and `used`, which most of a commit's have in common."""
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome[1:4]].append(outcome)
+    return groups
 
 
 class Step(NamedTuple):

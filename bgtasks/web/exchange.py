@@ -11,7 +11,7 @@ from starlette.types import Message, Send
 from bgtasks.engine import verdicts
 from bgtasks.engine.engine import Engine
 from bgtasks.engine.log import logger
-from bgtasks.engine.outbox import Outbox, drop
+from bgtasks.engine.outbox import Outbox, current_outbox, drop
 from bgtasks.engine.write import Write
 from bgtasks.errors import PayloadTooLarge, StoreUnavailable
 
@@ -22,30 +22,48 @@ _RETRY_AFTER = "5"
 
 
 class Exchange(Outbox):
-    answered = False
-    """Whether we answered in the app's place, so that nothing more of its response may pass."""
-    has_held = False
-    _send_error: BaseException | None = None
+    """The current outbox from when it is made until `end`."""
 
     def __init__(self, engine: Engine, send: Send, root_path: str, prefix: str) -> None:
         super().__init__(engine)
-        self._send = send
         self.root_path = root_path
         self.prefix = prefix
+        self.answered = False
+        """Whether we answered in the app's place, so that no more of its response may pass."""
+        self.has_held = False
+        self._send = send
+        self._send_error: BaseException | None = None
+        self._token = current_outbox.set(self)
 
     async def send(self, message: Message) -> None:
-        if self.is_open and message["type"] == "http.response.start":
+        stepped_out = False
+        if message["type"] != "http.response.start":
+            stepped_out = not message.get("more_body") and self._step_out()
+        elif self.is_open:
             calls = self.close()
             if message["status"] >= 400:
                 await self._before_failure(calls, message["status"])
             elif calls or self.detached:
                 await self._before_success(calls)
-        if not self.answered:
-            try:
+        try:
+            if not self.answered:
                 await self._send(message)
-            except OSError as error:  # How a server may report a disconnect.
-                self._send_error = error
-                raise
+        except OSError as error:  # How a server may report a disconnect.
+            self._send_error = error
+            raise
+        finally:
+            if stepped_out:
+                self._token = current_outbox.set(self)
+
+    def _step_out(self) -> bool:
+        """A response's end starts a keep-alive timer, which would keep us alive in its context."""
+        if current_outbox.get() is not self:
+            return False
+        try:
+            current_outbox.reset(self._token)
+        except (ValueError, RuntimeError):  # This is a task that the app spawned.
+            return False
+        return True
 
     def returned(self) -> None:
         if self.is_open:
@@ -55,7 +73,8 @@ class Exchange(Outbox):
             self.engine.writer.release(call.write, (call.job.id,))
 
     def end(self) -> None:
-        """The server's keep-alive timer holds on to us, and through us would to the request."""
+        current_outbox.reset(self._token)
+        # A context that outlives the request holds on to us, and through us would to the request.
         self._send = _too_late
 
     async def raised(self, error: BaseException) -> bool:

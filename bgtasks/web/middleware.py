@@ -75,7 +75,6 @@ class BackgroundMiddleware:
             return await self._site.serve(supervisor, path, scope, receive, send)
 
         exchange = Exchange(engine, send, scope.get("root_path", ""), self._prefix)
-        token = current_outbox.set(exchange)
         try:
             await self.app(scope, receive, exchange.send)
         except BaseException as error:
@@ -87,7 +86,6 @@ class BackgroundMiddleware:
             if exchange.held or exchange.is_open:
                 exchange.returned()
         finally:
-            current_outbox.reset(token)
             exchange.end()
         if engine.on_demand or engine.harness:
             await _flush_if_unattended(exchange)

@@ -38,8 +38,8 @@ RANGES_OF_JOBS = {
     "find": {*(part.replace(")", " AND id<?)") for part in LANE), OWNED},
     "find_by_tag": {"jobs_by_tag (tag=? AND status=? AND id<?)"},
     "gate_lines": {
-        "jobs_by_limit (task=? AND limit_key=? AND status=?)",
-        "jobs_by_limit (task=? AND limit_key=? AND status=? AND queue=?)",
+        "jobs_past_gate (limit_key=? AND task=?)",
+        "jobs_in_line (limit_key=? AND task=? AND status=? AND queue=?)",
     },
     "key_holders": {
         "jobs_by_key (unique_key=? AND unique_until<?)",

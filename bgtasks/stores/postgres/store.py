@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from bgtasks.errors import StoreError
-from bgtasks.stores.contract import Listener, Presence
+from bgtasks.stores.contract import ABOVE_EVERY_ID, Listener, Presence
 from bgtasks.stores.enlisting import Enlisted
 from bgtasks.stores.lease import Lease, judging_time
 from bgtasks.stores.postgres import schema, wire
@@ -30,8 +30,6 @@ from bgtasks.stores.rows import (
     Tally,
     Worker,
 )
-
-_ABOVE_EVERY_ID = "~"
 
 
 class PostgresStore:
@@ -157,7 +155,7 @@ class PostgresStore:
         self, where: Filter, limit: int, before: str | None = None, *, brief: bool = False
     ) -> list[JobRow]:
         rows = await self._client.call(
-            "find", where=where, limit=limit, before=before or _ABOVE_EVERY_ID, brief=brief
+            "find", where=where, limit=limit, before=before or ABOVE_EVERY_ID, brief=brief
         )
         return [wire.job_row(row) for row in rows]
 

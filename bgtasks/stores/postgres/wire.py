@@ -1,6 +1,5 @@
 """The contract's rows as the JSON that the SQL takes and gives. A named tuple is an array."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from bgtasks.stores.rows import (
     Reply,
     Status,
     Worker,
+    alike,
 )
 
 # Claims step over the index entries of the jobs claimed since the counts were last compacted.
@@ -43,19 +43,12 @@ def commit_request(work: Commit) -> dict[str, object]:
         "release": work.release,
         "reports": work.reports,
         "steps": work.steps,
-        "outcomes": _grouped(work.outcomes),
+        "outcomes": [(*same, *_by_field(group)) for same, group in alike(work.outcomes).items()],
         "parents": parents,
         "claim": work.claim,
     }
     always = {"number": work.number, "now": work.now, "new_tasks": {job.task for job in new}}
     return always | {name: part for name, part in parts.items() if part}
-
-
-def _grouped(outcomes: Sequence[Outcome]) -> list[tuple[object, ...]]:
-    alike: dict[tuple[int, Status, int], list[Outcome]] = defaultdict(list)
-    for outcome in outcomes:
-        alike[outcome.run, outcome.status, outcome.used].append(outcome)
-    return [(*shared, *_by_field(group)) for shared, group in alike.items()]
 
 
 def _by_field(group: Sequence[Outcome]) -> list[object]:

@@ -1,9 +1,8 @@
 """The commit: new jobs, outcomes and claims in one transaction."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
-from bgtasks.stores.rows import Claimed, Commit, Outcome, Reply, Status, Step
+from bgtasks.stores.rows import Claimed, Commit, Outcome, Reply, Status, Step, alike
 from bgtasks.stores.sqlite import admission, claims, edges, limits
 from bgtasks.stores.sqlite.session import SQL, Session, as_json
 from bgtasks.stores.sqlite.survey import Survey, take_survey
@@ -38,10 +37,7 @@ def commit(db: Session, work: Commit) -> Reply:
 def tidy(db: Session, finished: Sequence[str] = ()) -> Survey:
     """Do what a change has left to do: settle edges, line up due jobs, balance limits."""
     survey = take_survey(db)
-    changed = False
-    if finished and survey.has_edges:
-        edges.settle(db, parents=finished)
-        changed = True
+    changed = survey.has_edges and edges.settle(db, parents=finished)
     if survey.next_scheduled is not None and survey.next_scheduled <= db.now:
         db.run(SQL.line_up_due, limit=_DUE_PER_COMMIT)
         changed = True
@@ -90,11 +86,7 @@ def _finish(db: Session, outcomes: Sequence[Outcome]) -> int:
         jobs = [job for one in parents if not owned.get(one[:2], True) for job in one.jobs]
     if failures := [(one.id, one.run, one.failure) for one in outcomes if one.failure]:
         db.run(SQL.insert_failures, failures=as_json(failures))
-    alike: dict[tuple[int, Status, int], dict[str, object]] = defaultdict(dict)
-    for id, run, status, used, run_at, result, error, _, _ in outcomes:
-        bare = run_at is None and result is None and error is None
-        alike[run, status, used][id] = None if bare else (run_at, result, error)
-    accepted = sum(_finish_alike(db, *kind, details) for kind, details in alike.items())
+    accepted = sum(_finish_alike(db, *same, group) for same, group in alike(outcomes).items())
     if jobs:
         # First, so that no new job merges into a child that is about to be cancelled.
         edges.settle(db, parents=[outcome.id for outcome in outcomes])
@@ -103,8 +95,12 @@ def _finish(db: Session, outcomes: Sequence[Outcome]) -> int:
 
 
 def _finish_alike(
-    db: Session, run: int, status: Status, used: int, details: dict[str, object]
+    db: Session, run: int, status: Status, used: int, group: Sequence[Outcome]
 ) -> int:
+    details = {
+        id: None if run_at is None and result is None and error is None else (run_at, result, error)
+        for id, _, _, _, run_at, result, error, _, _ in group
+    }
     accepted = 0
     if status == Status.SUCCEEDED and not any(details.values()):
         accepted = db.run(SQL.succeed, run=run, used=used, ids=as_json(list(details))).rowcount

@@ -12,8 +12,12 @@ def add(db: Session, edges: Sequence[tuple[str, str, bool]]) -> None:
     settle(db, children=list({child for child, _, _ in edges}))
 
 
-def settle(db: Session, *, parents: Sequence[str] = (), children: Sequence[str] = ()) -> None:
-    """Act on the edges of these jobs, and then on those of each child that this cancels."""
+def settle(db: Session, *, parents: Sequence[str] = (), children: Sequence[str] = ()) -> bool:
+    """Act on the edges of these jobs, and then on those of each child that this cancels.
+
+    Says whether that changed anything.
+    """
+    changed = False
     while parents or children:
         met, orphans, doomed = [], [], []
         for child, parent, strict, status in db.json(
@@ -27,9 +31,11 @@ def settle(db: Session, *, parents: Sequence[str] = (), children: Sequence[str] 
                 orphans.append(child)
             elif status == Status.CANCELLED:
                 doomed.append(child)
+        changed |= bool(met or orphans or doomed)
         parents = db.column(SQL.cancel, ids=as_json(doomed)) if doomed else ()
         children = ()
         if met or orphans:
             db.run(SQL.delete_edges, edges=as_json(met))
             db.run(SQL.make_orphans, ids=as_json(orphans))
             db.run(SQL.stop_waiting, ids=as_json([child for child, _ in met] + orphans))
+    return changed

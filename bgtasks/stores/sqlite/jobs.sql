@@ -136,6 +136,7 @@ SELECT
     (SELECT min(check_at) FROM gates),
     json_array(
         EXISTS (SELECT 1 FROM edges),
+        EXISTS (SELECT 1 FROM limits WHERE rate IS NOT NULL),
         EXISTS (SELECT 1 FROM jobs INDEXED BY jobs_ready WHERE status = 'ready' AND suspect = 1),
         (SELECT json_group_array(id) FROM {owned_jobs} AND cancelling = 1 AND owner = :worker),
         (

@@ -5,10 +5,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from bgtasks.stores.contract import ABOVE_EVERY_ID
 from bgtasks.stores.rows import Census, Count, Filter, JobDump, JobRow, ScheduleRow, Status, Worker
 from bgtasks.stores.sqlite.session import SQL, Session, as_json
-
-_ABOVE_EVERY_ID = "~"
 
 
 def _job(columns: Sequence[Any]) -> JobRow:
@@ -27,7 +26,7 @@ def find(db: Session, where: Filter, limit: int, before: str | None, brief: bool
         SQL.find if where.tag is None else SQL.find_by_tag,
         **where._asdict() | {"statuses": as_json(where.statuses)},
         limit=limit,
-        before=before or _ABOVE_EVERY_ID,
+        before=before or ABOVE_EVERY_ID,
         brief=brief,
     )
     return [_job(row) for row in rows]

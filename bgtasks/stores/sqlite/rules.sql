@@ -63,9 +63,9 @@ ON CONFLICT DO NOTHING;
 -- name: edges_touching
 SELECT json_group_array(json_array(child, parent, strict, (SELECT status FROM jobs WHERE id = parent)))
 FROM (
-    SELECT * FROM edges WHERE parent IN (SELECT value FROM json_each(:parents))
+    SELECT edges.* FROM json_each(:parents) CROSS JOIN edges ON edges.parent = value
     UNION ALL
-    SELECT * FROM edges WHERE child IN (SELECT value FROM json_each(:children))
+    SELECT edges.* FROM json_each(:children) CROSS JOIN edges ON edges.child = value
 );
 
 -- name: delete_edges
@@ -110,9 +110,11 @@ SELECT json_group_array(json_array(task, queue, concurrency, rate)) FROM (
         AND limits.task IN (SELECT task FROM gates INDEXED BY gates_by_time WHERE check_at <= :now)
 );
 
+-- name: of_gate
+limited AND jobs.task = :task AND jobs.limit_key = gates.limit_key
+
 -- name: behind_gate
-jobs INDEXED BY jobs_by_limit
-WHERE limited AND finished_at IS NULL AND jobs.task = :task AND jobs.limit_key = gates.limit_key
+jobs INDEXED BY jobs_in_line WHERE {of_gate}
 
 -- name: live_buckets
 rate_buckets
@@ -122,7 +124,7 @@ WHERE rate_buckets.task = :task AND rate_buckets.limit_key = gates.limit_key AND
 -- One PARKED job more than the window holds shows whether any are left behind.
 SELECT json_group_array(json_array(
     limit_key,
-    (SELECT count(*) FROM {behind_gate} AND status = 'running'),
+    (SELECT count(*) FROM jobs INDEXED BY jobs_past_gate WHERE {of_gate} AND status = 'running'),
     (SELECT coalesce(sum(claims), 0) FROM {live_buckets}),
     (
         SELECT json_group_array(json_array(-priority, id, seq, 1))
@@ -137,7 +139,9 @@ SELECT json_group_array(json_array(
 ))
 FROM gates INDEXED BY gates_by_time
 WHERE check_at <= :now AND task = :task
-    AND EXISTS (SELECT 1 FROM {behind_gate} AND status IN ('ready', 'parked') AND queue = :queue);
+    AND EXISTS (
+        SELECT 1 FROM {behind_gate} AND (status = 'ready' OR status = 'parked') AND queue = :queue
+    );
 
 -- name: swap_ready_and_parked
 UPDATE jobs SET status = iif(status = 'ready', 'parked', 'ready') WHERE seq IN ({ids});

@@ -40,8 +40,11 @@ CREATE INDEX jobs_scheduled ON jobs (run_at) WHERE status = 'scheduled';
 CREATE INDEX jobs_by_age ON jobs (status, task, max(finished_at, unique_until))
     WHERE finished_at IS NOT NULL;
 CREATE INDEX jobs_by_tag ON jobs (tag, status, id) WHERE tag IS NOT NULL;
-CREATE INDEX jobs_by_limit ON jobs (task, limit_key, status, queue, priority DESC, id)
-    WHERE limited AND finished_at IS NULL;
+-- With many keys, each entry of jobs_in_line is on a page of its own. Running jobs are few, so in
+-- an index apart they cost hardly any pages.
+CREATE INDEX jobs_in_line ON jobs (limit_key, task, status, queue, priority DESC, id)
+    WHERE limited AND (status = 'ready' OR status = 'parked');
+CREATE INDEX jobs_past_gate ON jobs (limit_key, task) WHERE limited AND status = 'running';
 CREATE INDEX jobs_by_key ON jobs (unique_key, unique_until)
     WHERE unique_key IS NOT NULL AND status <> 'held' AND (finished_at IS NULL OR unique_until > 0);
 
@@ -130,9 +133,9 @@ END;
 -- A gate with no job behind it has nothing to choose.
 CREATE TRIGGER limited_job_moved AFTER UPDATE OF status ON jobs
 WHEN new.limited AND EXISTS (
-    SELECT 1 FROM jobs INDEXED BY jobs_by_limit
-    WHERE limited AND finished_at IS NULL AND task = new.task AND limit_key = new.limit_key
-        AND status BETWEEN 'parked' AND 'ready'
+    SELECT 1 FROM jobs INDEXED BY jobs_in_line
+    WHERE limited AND (status = 'ready' OR status = 'parked')
+        AND task = new.task AND limit_key = new.limit_key
 ) BEGIN
     INSERT INTO gates VALUES (new.task, new.limit_key, 0) ON CONFLICT DO UPDATE SET check_at = 0;
 END;

@@ -11,6 +11,7 @@ class Survey(NamedTuple):
     next_scheduled: float | None
     next_gate: float | None
     has_edges: bool
+    has_rates: bool
     has_suspects: bool
     cancelling: list[str]
     ready: list[tuple[str, str]]

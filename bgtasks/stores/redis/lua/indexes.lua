@@ -8,15 +8,17 @@ local NOW = string.format('%.17g', now)
 local indexes = {
   FINISHED = { succeeded = true, dead = true, cancelled = true },
   SCHEDULED = prefix .. 'scheduled',
-  -- The gates whose jobs have changed since they were last balanced.
+  -- The gates whose jobs have changed since they were last balanced, each with its task.
   touched_gates = {},
 }
 local FINISHED = indexes.FINISHED
 local GATED = { parked = true, ready = true, running = true }
 
--- Two names in one, whatever characters they hold.
+-- Two names in one, whatever characters they hold. Few come first, and Lua is slow to print a length.
+local heads = {}
 function indexes.pair(first, second)
-  return #first .. ':' .. first .. ':' .. second
+  heads[first] = heads[first] or #first .. ':' .. first .. ':'
+  return heads[first] .. second
 end
 
 function indexes.unpair(name)
@@ -100,7 +102,7 @@ local function each_entry(job, visit)
   if job.limited and GATED[status] then
     local gate = indexes.gate_of(job)
     visit(indexes.gate(status, gate, job.queue), id, rank)
-    indexes.touched_gates[gate] = true
+    indexes.touched_gates[gate] = job.task
   end
 end
 

@@ -87,8 +87,7 @@ local function room_at(gate, limit)
 end
 
 -- Adds to `misplaced` the jobs that are on the wrong side, and says whether any is held back.
-local function survey_line(gate, queue, room, misplaced)
-  local ready, parked = indexes.gate('ready', gate, queue), indexes.gate('parked', gate, queue)
+local function survey_line(ready, parked, room, misplaced)
   local were_ready, losing = redis.call('ZRANGE', ready, 0, -1), {}
   local waiting = #were_ready + redis.call('ZCARD', parked)
   if waiting == #were_ready and waiting <= room then return false end
@@ -98,6 +97,19 @@ local function survey_line(gate, queue, room, misplaced)
   end
   for id in pairs(losing) do misplaced[#misplaced + 1] = id end
   return waiting > room
+end
+
+-- Surveys each of a gate's lines, and says when to look again if its rate holds jobs back.
+local function survey_gate(gate, limit, queues, misplaced)
+  local room, frees_at, timer
+  for queue in pairs(queues) do
+    local ready, parked = indexes.gate('ready', gate, queue), indexes.gate('parked', gate, queue)
+    if redis.call('EXISTS', ready, parked) > 0 then
+      if not room then room, frees_at = room_at(gate, limit) end
+      if survey_line(ready, parked, room, misplaced) then timer = frees_at end
+    end
+  end
+  return timer
 end
 
 local function queues_by_task()
@@ -114,24 +126,19 @@ function limits.balance()
   jobs.flush()
   local gates = indexes.touched_gates
   for _, gate in ipairs(redis.call('ZRANGEBYSCORE', limits.TIMERS, '-inf', now)) do
-    gates[gate] = true
+    gates[gate] = indexes.unpair(gate)
   end
   if not next(gates) then return false end
-  local queues, misplaced = queues_by_task(), {}
-  for gate in pairs(gates) do
-    local task, timer = indexes.unpair(gate), nil
-    if limits.of(task) and queues[task] then
-      local room, frees_at = room_at(gate, limits.of(task))
-      for queue in pairs(queues[task]) do
-        if survey_line(gate, queue, room, misplaced) then timer = frees_at end
-      end
-    end
+  local queues, misplaced, untimed = queues_by_task(), {}, {}
+  for gate, task in pairs(gates) do
+    local timer = limits.of(task) and survey_gate(gate, limits.of(task), queues[task] or {}, misplaced)
     if not timer then
-      redis.call('ZREM', limits.TIMERS, gate)
+      untimed[#untimed + 1] = gate
     elseif redis.call('ZADD', limits.TIMERS, 'CH', timer, gate) == 1 then
       call.wake = true
     end
   end
+  batch.write('ZREM', limits.TIMERS, untimed)
   for _, job in ipairs(jobs.all(misplaced)) do
     jobs.edit(job)
     job.status = job.status == 'ready' and 'parked' or 'ready'
