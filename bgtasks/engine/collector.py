@@ -22,7 +22,7 @@ class Collector:
             gc.set_threshold(_ROOMY)
 
     def restore(self) -> None:
-        """Called twice a second even under load, so that real garbage is never left for long."""
+        """Called every two seconds even under load, so that real garbage is never left for long."""
         if self._usual and gc.get_threshold()[0] == _ROOMY:
             gc.set_threshold(self._usual)
         self._usual = None

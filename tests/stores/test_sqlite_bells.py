@@ -6,10 +6,10 @@ import threading
 from bgtasks.stores.sqlite import bells
 
 
-def test_a_ring_wakes_the_others_and_leaves_nothing_behind(tmp_path):
+def test_a_ring_wakes_its_worker_alone_and_leaves_nothing_behind(tmp_path):
     mine, theirs = threading.Event(), threading.Event()
     listening = [bells.Bell(tmp_path, "me", mine.set), bells.Bell(tmp_path, "them", theirs.set)]
-    bells.ring_others(tmp_path, "me")
+    bells.ring(tmp_path, "them")
     assert theirs.wait(10)
     for bell in listening:
         bell.close()
@@ -21,7 +21,7 @@ def test_the_full_bell_of_a_frozen_worker_blocks_nobody(tmp_path):
     os.mkfifo(tmp_path / "frozen.bell")
     pipe = os.open(tmp_path / "frozen.bell", os.O_RDWR | os.O_NONBLOCK)
     filled = os.write(pipe, b"!" * 2**21)
-    bells.ring_others(tmp_path, "me")
+    bells.ring(tmp_path, "frozen")
     assert len(os.read(pipe, 2**22)) == filled
     os.close(pipe)
     bells.remove(tmp_path, "frozen")

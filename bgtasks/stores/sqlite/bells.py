@@ -14,12 +14,15 @@ from pathlib import Path
 
 from bgtasks.stores.sqlite.locks import match_folders_owner
 
-_SUFFIX = ".bell"
 # Beside a busy process, an idle one would otherwise take the write lock after every commit.
 _QUIET_AFTER_RING = 0.005
 
 
-def _open(path: str | Path) -> int:
+def _path(folder: Path, worker: str) -> Path:
+    return folder / f"{Path(worker).name}.bell"
+
+
+def _open(path: Path) -> int:
     # For reading too, so that it neither blocks nor fails for want of the other end.
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
@@ -27,7 +30,7 @@ def _open(path: str | Path) -> int:
 class Bell(threading.Thread):
     def __init__(self, folder: Path, worker: str, changed: Callable[[], None]) -> None:
         super().__init__(name="bgtasks-bell", daemon=True)
-        self._path = folder / f"{worker}{_SUFFIX}"
+        self._path = _path(folder, worker)
         os.mkfifo(self._path, 0o600)
         self._pipe = _open(self._path)
         match_folders_owner(self._pipe, folder)
@@ -55,17 +58,9 @@ class Bell(threading.Thread):
         self._path.unlink(missing_ok=True)
 
 
-def ring_others(folder: Path, worker: str | None) -> None:
-    own = f"{worker}{_SUFFIX}"
-    with suppress(OSError):
-        for name in os.listdir(folder):  # noqa: PTH208 - a Path for each would slow every commit.
-            if name.endswith(_SUFFIX) and name != own:
-                _ring(f"{folder}/{name}")
-
-
-def _ring(path: str) -> None:
+def ring(folder: Path, worker: str) -> None:
     with suppress(OSError):  # It has gone, or is full of rings already.
-        pipe = _open(path)
+        pipe = _open(_path(folder, worker))
         try:
             os.write(pipe, b"!")
         finally:
@@ -75,4 +70,4 @@ def _ring(path: str) -> None:
 def remove(folder: Path, worker: str) -> None:
     """Clear away a dead worker's bell."""
     with suppress(OSError):
-        (folder / f"{Path(worker).name}{_SUFFIX}").unlink()
+        _path(folder, worker).unlink()

@@ -4,18 +4,15 @@ import errno
 import os
 import sqlite3
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import parse_qsl, unquote
 
 from bgtasks.errors import StoreError, StoreUnavailable
 from bgtasks.stores.contract import TIMEOUT
 from bgtasks.stores.sqlite.locks import LockFile
-
-T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"bgtk")
 SCHEMA_VERSION = 1
@@ -101,7 +98,8 @@ class Database:
         if self._write_lock:
             self._write_lock.close()
 
-    def write(self, connection: sqlite3.Connection, work: Callable[[], T], *, durable: bool) -> T:
+    @contextmanager
+    def transaction(self, connection: sqlite3.Connection, *, durable: bool) -> Iterator[None]:
         synchronous = self._synchronous if durable else "NORMAL"
         if synchronous != self._syncing:
             connection.execute(f"PRAGMA synchronous = {synchronous}")
@@ -112,7 +110,7 @@ class Database:
                 self._bound_wal(connection)
             connection.execute("BEGIN IMMEDIATE")
             with connection:
-                return work()
+                yield
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

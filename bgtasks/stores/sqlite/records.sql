@@ -85,6 +85,10 @@ DELETE FROM paused WHERE queue = :queue;
 -- name: workers
 SELECT id, lingering FROM workers;
 
+-- name: listeners
+-- The other workers that run jobs.
+SELECT id FROM workers WHERE id IS NOT :worker AND json_extract(description, '$[4]');
+
 -- name: insert_worker
 INSERT INTO workers (id, description) VALUES (:worker, :description);
 

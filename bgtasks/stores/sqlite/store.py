@@ -209,9 +209,12 @@ class SqliteStore:
         def transaction(connection: sqlite3.Connection) -> T:
             session = Session(connection, now, self._worker)
             changes = connection.total_changes
-            result = self._database.write(connection, lambda: work(session), durable=durable)
-            if self._database.path and connection.total_changes != changes:
-                bells.ring_others(self._database.locks, self._worker)
+            with self._database.transaction(connection, durable=durable):
+                result = work(session)
+                is_news = self._database.path and connection.total_changes != changes
+                listeners = session.column(SQL.listeners) if is_news else ()
+            for worker in listeners:
+                bells.ring(self._database.locks, worker)
             return result
 
         return await self._writer.call(transaction)
