@@ -57,10 +57,23 @@ def http(report, stores):
     for store in stores:
         trials[f"bgtasks on {store}"] = served(store, "bgtasks")
         trials[f"{PEERS[store]} on {store}"] = served(store, PEERS[store])
-    frozen = {**os.environ, "BENCH_FREEZE": "1"}
-    trials["bgtasks on sqlite, after gc.freeze()"] = served("sqlite", "bgtasks", env=frozen)
     trials["fastapi-taskflow on sqlite"] = served("sqlite", "taskflow")
     report.compare("HTTP, jobs accepted and run a second", trials, rounds=report.rounds + 2)
+
+
+def collector(report, stores):
+    """What bgtasks gains by raising the collector's threshold, and what its rival would."""
+
+    def with_threshold(runner, threshold):
+        return served("sqlite", runner, env={**os.environ, "BENCH_GC_THRESHOLD": str(threshold)})
+
+    trials = {
+        "BackgroundTasks": served("sqlite", "starlette"),
+        "bgtasks": served("sqlite", "bgtasks"),
+        "BackgroundTasks, threshold raised": with_threshold("starlette", 20_001),
+        "bgtasks, threshold left alone": with_threshold("bgtasks", 701),
+    }
+    report.compare("HTTP on sqlite by collector, jobs a second", trials, rounds=report.rounds * 3)
 
 
 def overhead(report, stores):
@@ -72,7 +85,7 @@ def overhead(report, stores):
             over_http.serving(url, "starlette") as bare,
             over_http.serving(url, "bgtasks") as ours,
         ):
-            for _ in range(4):
+            for _ in range(8):
                 for values, app in zip(samples.values(), (bare, ours), strict=True):
                     values.append(app.requests_a_second("/nothing", 1))
     report.show("HTTP with no job, requests a second", samples)
@@ -224,7 +237,9 @@ def _million(report, store, url, small_url):
     )
 
 
-SECTIONS = {one.__name__: one for one in (http, overhead, peers, features, idle, wide, million)}
+SECTIONS = {
+    one.__name__: one for one in (http, collector, overhead, peers, features, idle, wide, million)
+}
 
 parser = argparse.ArgumentParser()
 parser.add_argument("sections", nargs="*", help=f"some of {', '.join(SECTIONS)}; by default all")

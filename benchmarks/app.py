@@ -100,8 +100,8 @@ else:
         return {"ok": True}
 
 
-if os.environ.get("BENCH_FREEZE"):
-    gc.freeze()
+if threshold := os.environ.get("BENCH_GC_THRESHOLD"):
+    gc.set_threshold(int(threshold))
 
 if __name__ == "__main__":
     import asyncio

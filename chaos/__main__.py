@@ -20,13 +20,15 @@ failed = False
 for store in options.pop("stores"):
     ledger, violations = asyncio.run(run(store, **options))
     faults = Counter(fault.kind for fault in ledger.faults)
-    recoveries = ledger.recoveries()
     print(
         f"{store}: {len(ledger.acknowledged):,} jobs acknowledged, {len(ledger.refused):,} refused,"
         f" {len(ledger.repeats()):,} repeat runs, {len(ledger.ticks):,} ticks\n"
-        f"  faults: {', '.join(f'{count} {kind}' for kind, count in faults.most_common())}\n"
-        f"  slowest of {len(recoveries):,} recoveries: {max(recoveries, default=0):.2f} s"
+        f"  faults: {', '.join(f'{count} {kind}' for kind, count in faults.most_common())}"
     )
+    recoveries = ledger.recoveries()
+    for deaths in sorted({deaths for _, deaths in recoveries}):
+        times = [seconds for seconds, met in recoveries if met == deaths]
+        print(f"  slowest of {len(times):,} replays after {deaths} death(s): {max(times):.2f} s")
     for promise, cases in violations.items():
         print(f"  FAILED, {promise}: {len(cases):,}, such as {cases[:5]}")
     print("  the ledger is broken" if violations else "  the ledger is clean", flush=True)

@@ -67,15 +67,15 @@ class Ledger:
         return [(key, *pair) for key, runs in self.runs.items() for pair in pairwise(runs)]
 
     def recoveries(self):
-        """Seconds from a kill to each replay, where the store was whole and no process frozen.
+        """For each replay after a kill, the seconds that it took and the deaths that it met.
 
-        A job can pass to a process that is killed before starting it. That is two recoveries, of
-        which the ledger sees only the sum.
+        A job can pass to a process that is killed before starting it, and the ledger then sees only
+        the sum of two recoveries. It times none during a fault of the store or a freeze.
         """
         killed_at = {fault.pid: fault.began for fault in self.faults if fault.kind == "kill"}
         others = [fault for fault in self.faults if fault.kind not in ENDINGS]
         return [
-            (replay.began - killed_at[run.pid]) / max(1, replay.crashes - run.crashes)
+            (replay.began - killed_at[run.pid], max(1, replay.crashes - run.crashes))
             for _, run, replay in self.repeats()
             if run.pid in killed_at
             and not any(fault.overlaps(run.began, replay.began) for fault in others)
@@ -103,7 +103,9 @@ class Ledger:
                 if not leases and replay.began < (run.ended or ended_at.get(run.pid, math.inf))
             ],
             "recovered late": [
-                seconds for seconds in self.recoveries() if seconds > (10 if leases else 1)
+                seconds
+                for seconds, deaths in self.recoveries()
+                if seconds > deaths * (10 if leases else 1)
             ],
         }
         return {promise: cases for promise, cases in found.items() if cases}

@@ -37,7 +37,7 @@ def test_a_clean_history_has_no_violation(history, leases):
     ledger.answered("bad", 503)
     ledger.read(ran(ledger.acknowledged))
     assert ledger.violations(leases=leases) == {}
-    assert (ledger.kills, ledger.recoveries()) == (1, [0.5])
+    assert (ledger.kills, ledger.recoveries()) == (1, [(0.5, 1)])
 
 
 @pytest.mark.parametrize("events", [[], ["start r/0 1 1"], ["start r/0 1 1", "stop r/0 1 2"]])
@@ -91,3 +91,12 @@ def test_recovery_from_a_kill_has_a_time_limit(history, leases, limit):
     assert violations(limit) == {}
     assert violations(limit + 0.5) == {"recovered late": [limit + 0.5]}
     assert violations(limit + 0.5, ("cut", None, 1, 2)) == {}
+
+
+def test_a_job_that_met_two_deaths_has_the_time_of_two_recoveries(history):
+    def violations(seconds):
+        again = [f"start a 2 {1 + seconds} 2", f"done a 2 {2 + seconds}"]
+        return history([*KILLED, *again], ("kill", 1, 1, 1)).violations(leases=True)
+
+    assert violations(20) == {}
+    assert violations(21) == {"recovered late": [21]}

@@ -9,7 +9,8 @@ import gc
 
 _PYTHONS_OWN = (700, 2000)
 """The first threshold before and since Python 3.13. Any other is the user's, and is left alone."""
-_ROOMY = 20_000
+_ROOMY = 20_001
+"""Odd, so that it is not taken for one that the user sets meanwhile."""
 
 
 class Collector:
