@@ -11,7 +11,7 @@ from benchmarks.report import RESULTS
 TITLE = "HTTP, jobs accepted and run a second"
 
 samples = json.loads((RESULTS / "latest.json").read_text())[TITLE]
-medians = {name: statistics.median(rates) for name, rates in samples.items() if "gc." not in name}
+medians = {name: statistics.median(rates) for name, rates in samples.items()}
 names = sorted(medians, key=medians.get)
 labels = [f"{name} (stores nothing)" if name == "BackgroundTasks" else name for name in names]
 colours = ["#4f46e5" if name.startswith("bgtasks") else "#b6bac4" for name in names]
