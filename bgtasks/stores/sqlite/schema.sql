@@ -130,12 +130,14 @@ CREATE TRIGGER limited_job_added AFTER INSERT ON jobs WHEN new.status = 'parked'
     INSERT INTO gates VALUES (new.task, new.limit_key, 0) ON CONFLICT DO UPDATE SET check_at = 0;
 END;
 
--- A gate with no job behind it has nothing to choose.
+-- A gate with no job behind it has nothing to choose. `OR` would build a table for each row.
 CREATE TRIGGER limited_job_moved AFTER UPDATE OF status ON jobs
 WHEN new.limited AND EXISTS (
     SELECT 1 FROM jobs INDEXED BY jobs_in_line
-    WHERE limited AND (status = 'ready' OR status = 'parked')
-        AND task = new.task AND limit_key = new.limit_key
+    WHERE limited AND status = 'parked' AND task = new.task AND limit_key = new.limit_key
+    UNION ALL
+    SELECT 1 FROM jobs INDEXED BY jobs_in_line
+    WHERE limited AND status = 'ready' AND task = new.task AND limit_key = new.limit_key
 ) BEGIN
     INSERT INTO gates VALUES (new.task, new.limit_key, 0) ON CONFLICT DO UPDATE SET check_at = 0;
 END;
