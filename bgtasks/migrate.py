@@ -121,7 +121,7 @@ async def _take_over(source: Store, us: str) -> None:
     # On a server, a migration that was killed looks alive until its lease has run out.
     deadline = time.monotonic() + LEASE + 1
     while others := await _others(source, us):
-        if time.monotonic() > deadline or not all(one.id.startswith(_MIGRATION) for one in others):
+        if time.monotonic() > deadline or not all(map(_is_migration, others)):
             raise _in_use(source, others)
         await asyncio.sleep(_POLL)
     await _settle(source)
@@ -142,9 +142,15 @@ async def _settle(source: Store) -> None:
 async def _check_unused(source: Store, target: Store, us: str) -> None:
     if others := await _others(source, us):
         raise _in_use(source, others)
-    # A worker there could run a job before the one that it waits for has arrived.
-    if runners := [one for one in await _others(target, us) if one.runs_jobs]:
-        raise _in_use(target, runners)
+    # A worker there could run a job before the one that it waits for has arrived. A migration
+    # from there could delete a job whose other copy this one deletes.
+    rivals = [one for one in await _others(target, us) if one.runs_jobs or _is_migration(one)]
+    if rivals:
+        raise _in_use(target, rivals)
+
+
+def _is_migration(worker: Worker) -> bool:
+    return worker.id.startswith(_MIGRATION)
 
 
 async def _others(store: Store, us: str) -> list[Worker]:
