@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from bgtasks.errors import StoreError
-from bgtasks.stores.contract import Listener
+from bgtasks.errors import StoreError, StoreUnavailable
+from bgtasks.stores.contract import TIMEOUT, Listener
 
 LEASE = 7.0
 """Seconds on the server's clock from a renewal to the lease's end."""
@@ -21,21 +21,21 @@ _NEWCOMERS_WAIT = 1.4
 
 
 class Lease:
-    """`renew` and `disconnect` run on the thread's own loop, so they need their own connection.
+    """`renew` and `expire` run on the thread's own loop, so they need their own connection.
 
     The caller has just made the first renewal, which it began at `since` on the monotonic clock.
-    `renew` raises a `StoreError` when it fails.
+    `renew` raises a `StoreError` when it fails. `expire` comes last, and closes the connection.
     """
 
     def __init__(
         self,
         renew: Callable[[], Awaitable[object]],
-        disconnect: Callable[[], Awaitable[object]],
+        expire: Callable[[], Awaitable[object]],
         listener: Listener,
         since: float,
     ) -> None:
         self._renew = renew
-        self._disconnect = disconnect
+        self._expire = expire
         self._listener = listener
         self._renewed_at = since
         self._wary_until = time.monotonic() + _NEWCOMERS_WAIT
@@ -54,10 +54,19 @@ class Lease:
         with suppress(RuntimeError):  # The loop is closed: the lease has ended already.
             self._loop.call_soon_threadsafe(self._keeper.cancel)
 
+    async def end_and_wait(self) -> None:
+        """Afterwards no renewal registers the worker again, and the process may exit."""
+        self.end()
+        give_up_at = time.monotonic() + TIMEOUT
+        while self.thread.is_alive():
+            if time.monotonic() > give_up_at:
+                raise StoreUnavailable("The store did not answer in time as a lease ended.")
+            await asyncio.sleep(0.002)
+
     def _run(self) -> None:
         with suppress(asyncio.CancelledError):
             self._loop.run_until_complete(self._keeper)
-        self._loop.run_until_complete(self._disconnect())
+        self._loop.run_until_complete(self._expire())
         self._loop.run_until_complete(self._loop.shutdown_default_executor())
         self._loop.close()
 

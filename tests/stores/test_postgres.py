@@ -57,7 +57,7 @@ async def test_urls_as_hosts_hand_them_out(url, scheme):
 
 @pytest.mark.parametrize("setting", ["ssl=true", "ssl=require", "sslmode=require"])
 async def test_a_demand_for_tls_is_kept(url, setting):
-    with pytest.raises(StoreError, match="SSL"):
+    with pytest.raises(StoreError, match="Turn TLS on"):
         await opens(f"{url}&{setting}")
 
 
@@ -65,6 +65,7 @@ async def test_a_demand_for_tls_is_kept(url, setting):
     ("rest", "message"),
     [
         ("u:s3cret@host/db?shema=x", "Did you mean 'schema'"),
+        ("u@host/db?password=x&s3cret=y", "unknown setting"),
         ("u:s3cret@host/db?schema=a;b", "letters, digits"),
         ("u:s3cret@host/db?sslmode=yes", "verify-full"),
         ("u:s3cret/x@host/db", "%2F"),

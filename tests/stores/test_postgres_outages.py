@@ -99,7 +99,6 @@ async def test_a_late_request_to_recover_spares_leases_that_ended_since(url, joi
 async def test_a_commit_registers_a_retired_worker_again(url, join):
     worker = await join(url)
     await worker.store.leave(NOW, lingering=False)
-    await asyncio.to_thread(worker.presences[0].thread.join)
     assert (await worker.store.census()).workers == []
     await worker.hold(job("a"))
     assert (await worker.store.census()).workers == [worker.worker]

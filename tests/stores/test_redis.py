@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import queue
-import subprocess
 import time
 import traceback
 from contextlib import contextmanager
@@ -13,11 +12,11 @@ import redis
 
 from bgtasks.errors import StoreError, StoreUnavailable
 from bgtasks.stores import lease
-from bgtasks.stores.redis import RedisStore, link, presence
+from bgtasks.stores.redis import RedisStore, link
 from bgtasks.stores.rows import Commit, Filter, Outcome, Report, Retention, Status, Step
 from tests.stores.driver import NOW, ids, job, room
 from tests.support.proxy import Proxy
-from tests.support.servers import HOST, RedisServer, find_program, free_port
+from tests.support.servers import HOST, RedisServer, free_port, make_certificate
 
 PATIENCE = 30
 SECRET = "s3cr3t/hunter2"
@@ -38,7 +37,7 @@ def proxy(redis_server):
 @pytest.fixture
 def short_lease(monkeypatch):
     monkeypatch.setattr(lease, "LEASE", 2.0)
-    monkeypatch.setattr(presence, "LEASE", 2.0)
+    monkeypatch.setattr("bgtasks.stores.redis.store.LEASE", 2.0)
     monkeypatch.setattr(lease, "_RENEW_EVERY", 0.1)
     monkeypatch.setattr(lease, "_TIME_TO_STOP", 0.5)
 
@@ -141,16 +140,7 @@ async def test_a_user_with_few_rights_is_enough(server, join, channels):
 
 
 async def test_tls_checks_the_servers_certificate(tmp_path, join):
-    certificate, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
-    subprocess.run(
-        [
-            *(find_program("openssl", "openssl"), "req", "-x509", "-nodes", "-subj", "/CN=test"),
-            *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
-            *("-addext", f"subjectAltName=IP:{HOST}", "-out", certificate, "-keyout", key),
-        ],
-        check=True,
-        capture_output=True,
-    )
+    (certificate, key), port = make_certificate(tmp_path), free_port()
     files = ("--tls-cert-file", certificate, "--tls-key-file", key)
     with RedisServer("--tls-port", str(port), "--tls-auth-clients", "no", *files):
         url = f"rediss://{HOST}:{port}"

@@ -37,6 +37,21 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def make_certificate(folder):
+    """A self-signed certificate for `HOST` alone, and its key."""
+    certificate, key = folder / "server.crt", folder / "server.key"
+    subprocess.run(
+        [
+            *(find_program("openssl", "openssl"), "req", "-x509", "-nodes", "-subj", "/CN=test"),
+            *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
+            *("-addext", f"subjectAltName=IP:{HOST}", "-out", certificate, "-keyout", key),
+        ],
+        check=True,
+        capture_output=True,
+    )
+    return certificate, key
+
+
 def _unique_name():
     return f"t{uuid.uuid4().hex[:16]}"
 
@@ -205,6 +220,20 @@ class PostgresServer(_SpeaksPostgres):
             *("-D", "data", "-h", HOST, "-p", str(self.port), "-c", "unix_socket_directories="),
             *self._arguments,
         ]
+
+
+class TlsPostgresServer(PostgresServer):
+    """Turns away every client that does not use TLS. Its `certificate` is self-signed."""
+
+    def __init__(self):
+        super().__init__("-c", "ssl=on", "-c", "fsync=off")
+
+    def _prepare(self):
+        super()._prepare()
+        data = self.folder / "data"
+        self.certificate, key = make_certificate(data)
+        shutil.chown(key, data.stat().st_uid)
+        (data / "pg_hba.conf").write_text(f"hostssl all all {HOST}/32 trust\n")
 
 
 class PgBouncer(_SpeaksPostgres):

@@ -82,9 +82,12 @@ def _for_asyncpg(settings: dict[str, str]) -> dict[str, str]:
         settings["sslmode"] = "require" if mode == "no-verify" else mode
         if settings["sslmode"] not in _SSL_MODES:
             raise ValueError(f"The store URL's sslmode must be one of {', '.join(_SSL_MODES)}.")
-    for name in settings.keys() - _FOR_ASYNCPG - _FOR_OTHER_CLIENTS:
+    if unknown := settings.keys() - _FOR_ASYNCPG - _FOR_OTHER_CLIENTS:
+        name = min(unknown)
+        # What follows a password may be the rest of it, after a bare &.
+        quoted = "" if settings.keys() & {"password", "sslpassword"} else f" {name!r}"
         raise ValueError(
-            f"The store URL has the unknown setting {name!r}."
+            f"The store URL has an unknown setting{quoted}."
             f"{did_you_mean(name, [*_FOR_ASYNCPG, 'schema'])}"
         )
     kept = {name: value for name, value in settings.items() if name in _FOR_ASYNCPG}

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import ssl
 import uuid
 import zlib
 from contextlib import suppress
@@ -33,6 +34,7 @@ _LOST_THE_RACE = (
     asyncpg.DuplicateTableError,
     asyncpg.DuplicateObjectError,
 )
+_NAME_THE_AUTHORITY = "Name the server's authority with ?sslrootcert=/path/to/ca.pem."
 
 
 async def set_up(address: Address, *, create: bool) -> str:
@@ -118,9 +120,20 @@ def _advice(error: Exception, address: Address) -> tuple[type[StoreError], str]:
             )
         case asyncpg.ReadOnlySQLTransactionError():
             return StoreError, "Point the URL at the primary, not at a replica."
-        case (
-            ValueError() | OverflowError() | FileNotFoundError() | asyncpg.ProtocolViolationError()
-        ):
+        case ssl.SSLCertVerificationError() if "mismatch" in error.verify_message:
+            return StoreError, "Use the host name that the server's certificate is for."
+        case ssl.SSLCertVerificationError():
+            return StoreError, _NAME_THE_AUTHORITY
+        case asyncpg.ClientConfigurationError() if "root certificate" in str(error):
+            return StoreError, _NAME_THE_AUTHORITY
+        case ssl.SSLError() | FileNotFoundError() | PermissionError() | IsADirectoryError():
+            return StoreError, (
+                "Check the paths in the URL: the PEM files of sslrootcert, sslcert and sslkey, "
+                "or the folder of a socket."
+            )
+        case ConnectionError() if "rejected SSL" in str(error):
+            return StoreError, "Turn TLS on in the server, or change the sslmode in the URL."
+        case ValueError() | OverflowError() | asyncpg.ProtocolViolationError():
             return StoreError, "Check the URL's settings, user and password."
         case _:
             return StoreUnavailable, "Check the host and port, and that PostgreSQL is running."

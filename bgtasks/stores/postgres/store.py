@@ -4,17 +4,17 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from bgtasks.errors import StoreError
 from bgtasks.stores.contract import ABOVE_EVERY_ID, Listener, Presence
 from bgtasks.stores.enlisting import Enlisted
 from bgtasks.stores.lease import Lease, judging_time
-from bgtasks.stores.postgres import schema, wire
+from bgtasks.stores.postgres import schema, wakeups, wire
 from bgtasks.stores.postgres.address import Address
-from bgtasks.stores.postgres.client import Client
+from bgtasks.stores.postgres.client import FAILURES, Client
 from bgtasks.stores.postgres.inbox import Inbox, enlist
-from bgtasks.stores.postgres.wakeups import Wakeups
 from bgtasks.stores.rows import (
     Census,
     Commit,
@@ -30,6 +30,7 @@ from bgtasks.stores.rows import (
     Tally,
     Worker,
 )
+from bgtasks.stores.wakeups import Wakeups
 
 
 class PostgresStore:
@@ -39,7 +40,7 @@ class PostgresStore:
         self._inbox = Inbox(self._address)
         self._worker: Worker | None = None
         self._lease: Lease | None = None
-        self._wakeups: Wakeups | None = None
+        self._wakeups = Wakeups(FAILURES)
         self._make_clients()
 
     def _make_clients(self) -> None:
@@ -53,9 +54,7 @@ class PostgresStore:
         self._make_clients()
 
     async def close(self) -> None:
-        if wakeups := self._wakeups:
-            self._wakeups = None
-            await wakeups.stop()
+        await self._wakeups.stop()
         await asyncio.gather(self._committer.close(), self._client.close())
 
     def enlist(self, connection: object) -> Enlisted:
@@ -76,8 +75,8 @@ class PostgresStore:
             await renewer.close()
 
         if worker.runs_jobs:
-            self._wakeups = Wakeups(self._address, worker.id, listener.changed)
-            await self._wakeups.tried.wait()
+            listen = partial(wakeups.listen, self._address, worker.id, listener.changed)
+            await self._wakeups.start(listen, listener.changed)
         since = time.monotonic()
         await self._committer.call("renew", worker=worker)
         self._worker = worker
@@ -90,7 +89,7 @@ class PostgresStore:
             return
         await self._committer.call("leave", worker=self._worker, now=now, exclusive=True)
         if self._lease:
-            self._lease.end()  # A renewal would register the worker again.
+            await self._lease.end_and_wait()
 
     async def recover(self, now: float, suspect_after: int) -> int:
         expired_by = await judging_time(self._lease, self.time)

@@ -1,17 +1,19 @@
 """The store contract on Redis: each operation is one run of a Lua script."""
 
-import asyncio
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from bgtasks.errors import StoreError
 from bgtasks.stores.contract import Listener, Presence
-from bgtasks.stores.lease import Lease, judging_time
-from bgtasks.stores.redis import answers, large, presence, wakeups
+from bgtasks.stores.lease import LEASE, Lease, judging_time
+from bgtasks.stores.redis import answers, large, wakeups
 from bgtasks.stores.redis.address import Address
-from bgtasks.stores.redis.link import Link
+from bgtasks.stores.redis.link import FAILURES, Link
 from bgtasks.stores.redis.risks import Risks
 from bgtasks.stores.redis.script import FORMAT, Access
 from bgtasks.stores.rows import (
@@ -29,6 +31,7 @@ from bgtasks.stores.rows import (
     Tally,
     Worker,
 )
+from bgtasks.stores.wakeups import Wakeups
 
 _CONNECTIONS = 8
 
@@ -41,7 +44,7 @@ class RedisStore:
         self._worker = ""
         self._registration: tuple[str, float] | None = None
         self._lease: Lease | None = None
-        self._listening: asyncio.Task[None] | None = None
+        self._wakeups = Wakeups(FAILURES)
         self._links: list[Link] = []
         self._largest_hold = 0
 
@@ -79,45 +82,43 @@ class RedisStore:
             )
 
     async def close(self) -> None:
-        await self._stop_listening()
+        await self._wakeups.stop()
         self._worker, self._registration, self._lease = "", None, None
         links, self._links = self._links, []
         for link in links:
             await link.close()
-
-    async def _stop_listening(self) -> None:
-        if listening := self._listening:
-            self._listening = None
-            listening.cancel()
-            await asyncio.wait([listening])
 
     async def time(self) -> float:
         seconds, microseconds = await self._link.ask(lambda client: client.time())
         return float(seconds + microseconds / 1e6)
 
     async def join(self, worker: Worker, listener: Listener) -> Presence:
-        await self._stop_listening()
-        lease = await presence.take_lease(self._address, self._committer, worker, listener)
-        self._worker, self._registration = worker.id, presence.registration(worker)
-        self._lease = lease
+        # Every renewal and commit carries this, in case the worker was retired meanwhile.
+        registration = to_json(worker).decode(), LEASE
+        renewer = Link(self._address, size=1)
+
+        async def renew(link: Link = renewer) -> None:
+            await link.run("workers.renew", Access.WRITE, registration, worker=worker.id)
+
+        async def expire() -> None:
+            with suppress(StoreError):  # Then the lease runs out by itself.
+                await renewer.run("workers.expire", Access.WRITE, (), worker=worker.id)
+            await renewer.close()
+
         if worker.runs_jobs:
-            tried = asyncio.Event()
-            self._listening = asyncio.create_task(
-                wakeups.listen(self._address, worker.id, listener.changed, tried),
-                name="bgtasks-wakeups",
-            )
-            try:
-                await tried.wait()
-            except BaseException:
-                lease.end()
-                raise
-        return lease
+            listen = partial(wakeups.listen, self._address, worker.id, listener.changed)
+            await self._wakeups.start(listen, listener.changed)
+        since = time.monotonic()
+        await renew(self._committer)
+        self._worker, self._registration = worker.id, registration
+        self._lease = Lease(renew, expire, listener, since)
+        return self._lease
 
     async def leave(self, now: float, *, lingering: bool) -> None:
         # The lease still holds here, so that nobody takes the worker for one that crashed.
         await self._write("workers.leave", now, lingering)
         if self._lease and not lingering:
-            await presence.end_lease(self._lease)
+            await self._lease.end_and_wait()
             # A renewal that was on its way may have registered the worker again.
             await self._write("workers.leave", now, lingering)
 

@@ -28,7 +28,7 @@ function workers.admit(number, description, lease)
   return true
 end
 
-function workers.resign()
+function workers.expire()
   redis.call('ZADD', LEASES, 'XX', 0, call.worker)
 end
 
