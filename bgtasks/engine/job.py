@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Generator, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from pydantic import ValidationError
@@ -80,15 +81,23 @@ def _check_detachable(call: Call, outbox: Outbox) -> None:
         )
 
 
+# As a dataclass of one field, a job that a handler returns is sent as `{"id": ...}`.
+@dataclass(init=False, repr=False, eq=False)
 class Job(Generic[R_co]):
     """One call of a task. Awaiting it waits for the store, unless an outbox holds it."""
 
     __slots__ = ("_call", "_engine", "id")
 
+    id: str
+
     def __init__(self, id: str, engine: "Engine", call: Call | None = None) -> None:
         self.id = id
         self._engine = engine
         self._call = call
+
+    def __post_init__(self) -> None:
+        """Only pydantic calls this, on a copy that it has read from JSON, with no supervisor."""
+        raise ValueError("a Job cannot be read from JSON, so keep job.id for supervisor.job(id)")
 
     def __repr__(self) -> str:
         return f"<Job {self.id}{f' of {self._call.job.task}' if self._call else ''}>"

@@ -1,7 +1,7 @@
 """What a background route cannot do is refused as early as possible, with the fix."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pytest
 from fastapi import BackgroundTasks, Depends, Response, UploadFile
@@ -13,7 +13,7 @@ from fastapi.security import (
 )
 from sqlalchemy.orm import Session
 
-from bgtasks import background
+from bgtasks import Job, background
 from tests.web.harness import outcome, serving, states
 
 oauth = OAuth2PasswordBearer("token")
@@ -112,3 +112,35 @@ async def test_a_task_made_from_a_handler_leaves_its_route_alone(app, install):
     async with serving(install(app)) as client:
         assert (await client.post("/")).json() == "inline"
         assert await queue_report().result() == "inline"
+
+
+@pytest.mark.parametrize("model", [None, Any, Job, Job[str]])
+async def test_a_returned_job_is_sent_as_its_id(app, install, supervisor, note, model):
+    @app.post("/", response_model=model)
+    async def signup():
+        return note("welcome")
+
+    async with serving(install(app), raise_app_exceptions=True) as client:
+        body = (await client.post("/")).json()
+        assert list(body) == ["id"]
+        assert await supervisor.job(body["id"]).result() == "welcome"
+
+
+async def test_jobs_may_be_part_of_a_response(app, install, supervisor, note):
+    @app.post("/")
+    def signup() -> dict:
+        return {"jobs": [note()]}
+
+    async with serving(install(app), raise_app_exceptions=True) as client:
+        body = (await client.post("/")).json()
+        assert body == {"jobs": [{"id": job.id} for job in await supervisor.jobs()]}
+
+
+@pytest.mark.parametrize(("annotation", "fix"), [(Job, r"job\.id"), (Any, "an id")])
+async def test_a_job_is_no_argument(supervisor, note, annotation, fix):
+    @background
+    async def follow(job: annotation): ...
+
+    async with supervisor:
+        with pytest.raises(TypeError, match=fix):
+            follow(note())
