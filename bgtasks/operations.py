@@ -17,6 +17,7 @@ from bgtasks import selection
 from bgtasks.engine import calls
 from bgtasks.engine.infos import as_datetime, job_info
 from bgtasks.engine.job import Call, Job
+from bgtasks.engine.schedule import Schedule
 from bgtasks.errors import Conflict, NotFound, did_you_mean
 from bgtasks.records import JobInfo, ScheduleInfo, State
 from bgtasks.selection import Action, Filters
@@ -120,8 +121,11 @@ class Operations:
     async def jobs(
         self, *, limit: int = 50, before: str | None = None, **filters: Unpack[Filters]
     ) -> JobPage:
-        if units.whole("limit", limit) > LONGEST_PAGE:
-            raise ValueError(f"limit can be at most {LONGEST_PAGE}. Page on with before.")
+        if not (isinstance(limit, int) and 1 <= limit <= LONGEST_PAGE):
+            raise ValueError(
+                f"limit must be a whole number from 1 to {LONGEST_PAGE}, not {limit!r}. For more "
+                "jobs, page on with before."
+            )
         before = selection.read_before(before)
         where = await self._where(filters)
         rows = await self._engine.run(self._engine.store.find(where, limit + 1, before, brief=True))
@@ -205,13 +209,25 @@ class Operations:
     async def schedules(self) -> list[ScheduleInfo]:
         return await self.supervisor.schedules.list()
 
+    async def schedule(self, id: str) -> ScheduleInfo:
+        """A schedule in code has its task's name for an id, so a unique suffix finds it too."""
+        id = units.label("A schedule's id", id)
+        if rows := await self._engine.run(self._engine.store.schedules(id=id)):
+            return Schedule.from_row(rows[0]).info()
+        by_id = {one.id: one for one in await self.schedules()}
+        in_code = [one.id for one in by_id.values() if one.in_code]
+        if found := by_id.get(selection.full_name(id, in_code)):
+            return found
+        short = [name.rpartition(".")[2] for name in in_code]
+        raise NotFound(f"There is no schedule {id!r}.{did_you_mean(id, [*by_id, *short])}")
+
     async def trigger_schedule(self, id: str) -> str:
         """Make one extra run, and give its job's id."""
-        return (await self.supervisor.schedules.trigger(id)).id
+        return (await self.supervisor.schedules.trigger((await self.schedule(id)).id)).id
 
     async def set_schedule_paused(self, id: str, paused: bool) -> None:
         schedules = self.supervisor.schedules
-        await (schedules.pause if paused else schedules.resume)(id)
+        await (schedules.pause if paused else schedules.resume)((await self.schedule(id)).id)
 
     async def enqueue(
         self,

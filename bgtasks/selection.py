@@ -7,7 +7,7 @@ from typing import Literal, TypedDict
 from bgtasks.engine.engine import Engine
 from bgtasks.errors import NotFound, StoreUnavailable, did_you_mean
 from bgtasks.records import State
-from bgtasks.stores.rows import STATUSES, Filter, Status
+from bgtasks.stores.rows import STATUSES, Filter
 from bgtasks.tasks import units
 from bgtasks.tasks.definition import definition_of, registry
 
@@ -71,11 +71,22 @@ async def _task_name(engine: Engine, task: Callable[..., object] | str) -> str:
     if (name := units.label("task", task)) in registry.by_name:
         return name
     # The store may hold jobs of tasks that this process does not know.
-    names = {count.task for count in (await engine.store.census()).counts} | {*registry.by_name}
-    matches = sorted(one for one in names if one.lower().endswith(f".{name.lower()}"))
-    if len(matches) > 1 and name not in names:
+    stored = {count.task for count in (await engine.store.census()).counts}
+    return full_name(name, {*stored, *registry.by_name})
+
+
+def full_name(name: str, task_names: Collection[str]) -> str:
+    """The only one of these that ends with `name`; `name` itself if it is whole, or unknown."""
+    if name in task_names:
+        return name
+    matches = sorted(one for one in task_names if _dotted(one).endswith(_dotted(name)))
+    if len(matches) > 1:
         raise NotFound(f"{name!r} could be {' or '.join(matches)}.")
-    return matches[0] if matches and name not in names else name
+    return matches[0] if matches else name
+
+
+def _dotted(name: str) -> str:
+    return "." + name.lower().replace("-", "_").replace(":", ".")
 
 
 async def apply(
@@ -114,24 +125,3 @@ async def _newest_first(engine: Engine, where: Filter) -> AsyncIterator[list[str
 async def _oldest_first(engine: Engine, where: Filter) -> AsyncIterator[list[str]]:
     for ids in reversed([ids async for ids in _newest_first(engine, where)]):
         yield ids
-
-
-async def is_idle(engine: Engine) -> bool:
-    """Whether no job runs, and none is queued that could."""
-    await engine.scheduler.fire()
-    ticks = engine.scheduler.made
-    await engine.writer.flush()
-    if engine.dispatcher.attempts:
-        return False
-    census = await engine.store.census()
-    served = [worker.queues for worker in census.workers if worker.runs_jobs]
-    for count in census.counts:
-        if count.status in (Status.RUNNING, Status.HELD):
-            return False
-        if count.status.state is not State.QUEUED or count.queue in census.paused:
-            continue
-        has_worker = any(queues is None or count.queue in queues for queues in served)
-        if not engine.settings.run_jobs or (has_worker and count.task in registry.by_name):
-            return False
-    await engine.scheduler.fire()
-    return engine.scheduler.made == ticks

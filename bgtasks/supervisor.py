@@ -1,15 +1,13 @@
 """The supervisor: its settings, its life, and all that can be asked of it."""
 
-import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar, Unpack
 
-import anyio
-
 from bgtasks import selection
 from bgtasks.clock import Clock
+from bgtasks.engine import idleness
 from bgtasks.engine.current import running_job
 from bgtasks.engine.engine import Engine
 from bgtasks.engine.health import Health, health
@@ -157,19 +155,7 @@ class Supervisor:
         engine = self.engine
         if (job := running_job()) and engine.is_open and job.id in engine.dispatcher.attempts:
             raise RuntimeError("wait_idle() in a job would wait for that job. Use job.result().")
-
-        async def wait() -> None:
-            while not await selection.is_idle(engine):
-                if not engine.dispatcher.attempts:
-                    await asyncio.sleep(0.01)
-                # In a backlog, the attempts run out between any two commits.
-                while engine.dispatcher.attempts and engine.is_open:
-                    with anyio.move_on_after(0.5):
-                        await engine.dispatcher.idle.wait()
-                    await engine.writer.flush()
-                engine.check_open()
-
-        await engine.run(wait())
+        await engine.run(idleness.wait_idle(engine))
 
     async def _apply(self, action: Action, filters: Filters) -> int:
         return await self.engine.run(selection.apply(self.engine, action, filters))

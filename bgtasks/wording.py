@@ -1,9 +1,8 @@
 """Values as short text for people, the same in the dashboard and on the command line."""
 
-import json
+from bgtasks.records import Progress
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
-_LONGEST_VALUE = 4000
 _DONE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 
 
@@ -13,16 +12,6 @@ def clip(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]} … {len(text) - 2 * half:,} characters left out … {text[-half:]}"
-
-
-def pretty(value: object) -> str:
-    """Indented JSON, of which no more is made than is shown."""
-    text = ""
-    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
-        text += piece
-        if len(text) > _LONGEST_VALUE:
-            return f"{text[:_LONGEST_VALUE]}\n… cut short. The JSON link has all of it."
-    return text
 
 
 def duration(seconds: float) -> str:
@@ -51,9 +40,18 @@ def number(amount: float) -> str:
     return f"{amount:,.0f}" if amount == int(amount) else f"{amount:,.2f}"
 
 
+def progress(report: Progress) -> str:
+    amount = number(report.done) + (f" of {number(report.total)}" if report.total else "")
+    return f"{amount} · {report.message}" if report.message else amount
+
+
 def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def changed(action: str, jobs: int) -> str:
     return f"{_DONE[action]} {counted(jobs, 'job')}."
+
+
+def paused(noun: str, name: str, is_paused: bool) -> str:
+    return f"{'Paused' if is_paused else 'Resumed'} the {noun} {name.strip()}."

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from bgtasks.cli import control, dashboard, enqueue, migrate, reading, worker
+from bgtasks.cli import control, dashboard, enqueue, migrate, reading, schedules, worker
 from bgtasks.cli.output import CommandError, describe, note, say
 from bgtasks.errors import Conflict, NotFound, StoreError
 
@@ -31,7 +31,7 @@ for command in (
     control.delete,
     control.pause,
     control.resume,
-    control.schedules,
+    schedules.schedules,
     dashboard.dashboard,
     migrate.migrate,
 ):
@@ -67,8 +67,20 @@ def run(arguments: Sequence[str]) -> int:
         return 130
     except typer.TyperException as error:
         message = error.format_message()
-        note(f"Error: {message}{'' if message.endswith(('.', '?')) else '.'} See --help.")
+        message += "" if message.endswith((".", "?")) else "."
+        note(f"Error: {message} {_advice(arguments, message)}")
         return error.exit_code
     except Exception as error:
         note(f"Error: {error if isinstance(error, _EXPLAINED) else describe(error)}")
         return 1
+
+
+def _advice(arguments: Sequence[str], refusal: str) -> str:
+    """The fix for a habit that people bring from other tools."""
+    if arguments[0].partition("=")[0] in ("--app", "--url", "--json"):
+        return "Options go after the command, as in `bgtasks status --app main:app`."
+    if arguments[0] == "worker" and "extra argument" in refusal:
+        return "Name the app with --app, as in `bgtasks worker --app main:app`."
+    if arguments[0] == "enqueue" and "No such option" in refusal:
+        return "Write a task's arguments as key=value, with no dashes. See --help."
+    return "See --help."

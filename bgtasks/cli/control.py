@@ -1,4 +1,4 @@
-"""The commands that change jobs, queues and schedules."""
+"""The commands that change jobs and queues."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -7,13 +7,10 @@ from typer import Abort, Argument, Exit, Option, confirm
 
 from bgtasks import wording
 from bgtasks.cli import options
-from bgtasks.cli.output import CommandError, note, progress_bar, say, say_json, say_table
+from bgtasks.cli.output import CommandError, note, progress_bar, say, say_json
 from bgtasks.cli.session import operate
-from bgtasks.errors import NotFound
 from bgtasks.operations import Operations
-from bgtasks.records import ScheduleInfo
 from bgtasks.selection import Action, Filters
-from bgtasks.tasks import units
 
 Ids = Annotated[list[str] | None, Argument(metavar="ID", help="Jobs; or give filters.")]
 QueueName = Annotated[str, Argument(metavar="QUEUE")]
@@ -128,45 +125,4 @@ def _set_paused(queue: str, paused: bool, app: str | None, url: str | None, *, j
     if json:
         say_json({"paused": paused, "warning": warning})
     else:
-        say(f"{'Paused' if paused else 'Resumed'} the queue {queue.strip()}.")
-
-
-def schedules(
-    action: Annotated[
-        str, Argument(metavar="ACTION", help="list, trigger, pause, resume or remove.")
-    ] = "list",
-    id: Annotated[str | None, Argument(metavar="ID", help="The schedule to act on.")] = None,
-    app: options.App = None,
-    url: options.Url = None,
-    json: options.Json = False,
-) -> None:
-    """List schedules; or trigger, pause, resume or remove one."""
-    action = units.choice("The action", action, ("list", "trigger", "pause", "resume", "remove"))
-    if (action == "list") != (id is None):
-        raise CommandError("Write `schedules` to list them, or an action and a schedule's id.")
-    if id is not None:
-        answer = operate(app, url, lambda operations: _act_on(operations, action, id))
-        say_json({"id": answer}) if json else say(answer)
-    elif json:
-        say_json(operate(app, url, Operations.schedules))
-    elif found := operate(app, url, Operations.schedules):
-        say_table(("Id", "Task", "When", "Next run", "Last run"), map(_row, found))
-    else:
-        note("There are no schedules. Those in code are stored when the app or a worker starts.")
-
-
-async def _act_on(operations: Operations, action: str, id: str) -> str:
-    """The id of the job that a trigger made, or else of the schedule."""
-    if action == "trigger":
-        return await operations.trigger_schedule(id)
-    if action != "remove":
-        await operations.set_schedule_paused(id, action == "pause")
-    elif not await operations.supervisor.schedules.remove(id):
-        raise NotFound(f"There is no schedule {id!r}.")
-    return id.strip()
-
-
-def _row(schedule: ScheduleInfo) -> tuple[object, ...]:
-    cron, every = schedule.cron, schedule.every
-    when = f"every {wording.duration(every)}" if every else f"{cron} {schedule.timezone}"
-    return schedule.id, schedule.task, when, schedule.next_run or "paused", schedule.last_run
+        say(wording.paused("queue", queue, paused))

@@ -9,8 +9,7 @@ from bgtasks import wording
 from bgtasks.cli import options
 from bgtasks.cli.output import as_text, note, say, say_json, say_table
 from bgtasks.cli.session import operate
-from bgtasks.operations import JobDetail, as_json
-from bgtasks.records import Progress
+from bgtasks.operations import JobDetail, JobPage, as_json
 
 
 def status(app: options.App = None, url: options.Url = None, json: options.Json = False) -> None:
@@ -61,9 +60,14 @@ def jobs(
         ),
     )
     if json:
-        return say_json(page)
-    if not page.jobs:
-        return note("No job matches.")
+        say_json(page)
+    elif page.jobs:
+        _say_page(page)
+    else:
+        note("No job matches.")
+
+
+def _say_page(page: JobPage) -> None:
     say_table(
         ("Id", "Task", "Queue", "State", "Attempt", "Created", "Error"),
         (
@@ -71,7 +75,8 @@ def jobs(
             for job in page.jobs
         ),
     )
-    return note(f"For older jobs, add --before {page.next}") if page.next else None
+    if page.next:
+        note(f"For older jobs, add --before {page.next}")
 
 
 def show(
@@ -101,7 +106,7 @@ def _say_job(detail: JobDetail) -> None:
         "Attempt": job.attempt,
         "Crashes": job.crashes or None,
         "Arguments": _value(job.arguments),
-        "Progress": job.progress and _progress(job.progress),
+        "Progress": job.progress and wording.progress(job.progress),
         "Steps": _value(detail.steps) if detail.steps else None,
         "Result": None if job.result is None else _value(job.result),
         "Created": job.created_at,
@@ -125,8 +130,3 @@ def _brief(error: str | None) -> str:
 
 def _value(value: object) -> str:
     return dumps(as_json(value), ensure_ascii=False)
-
-
-def _progress(progress: Progress) -> str:
-    total = "" if progress.total is None else f" of {progress.total}"
-    return f"{progress.done}{total} {progress.message or ''}".rstrip()

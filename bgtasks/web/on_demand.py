@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary
 
 from starlette.types import ASGIApp, Scope
 
-from bgtasks import selection
 from bgtasks.engine.engine import Engine
+from bgtasks.engine.idleness import is_idle
 from bgtasks.engine.locate import open_engines
 from bgtasks.engine.loop_thread import LoopThread
 from bgtasks.errors import StoreError
@@ -67,7 +67,7 @@ async def _open(engine: Engine, replacing: list[Engine]) -> None:
     # A test suite's earlier apps are never shut down, and would take this one's jobs.
     for earlier in replacing:
         with suppress(RuntimeError, StoreError):
-            if await selection.is_idle(earlier):
+            if await is_idle(earlier):
                 await earlier.close()
     await engine.open(on_demand=True)
     await engine.serve()

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from bgtasks import Supervisor, background, current_job, wording
+from bgtasks.records import Progress
 from bgtasks.testing import ManualClock
 from tests.admin.site import MARKUP, client_of, fails_once, site
 
@@ -130,3 +131,11 @@ async def test_the_chart_covers_an_hour_or_a_day():
 )
 def test_durations(seconds, text):
     assert wording.duration(seconds) == text
+
+
+@pytest.mark.parametrize(
+    ("report", "text"),
+    [(Progress(3), "3"), (Progress(1 / 3, 1000, "Adding up"), "0.33 of 1,000 · Adding up")],
+)
+def test_progress_is_worded_for_people(report, text):
+    assert wording.progress(report) == text

@@ -102,6 +102,17 @@ def test_lists_are_paged_and_filtered(bgtasks, enqueue):
         assert [job["id"] for job in bgtasks("jobs", "--json", *options).json["jobs"]] == [old]
 
 
+@pytest.mark.parametrize("name", ["mail", "Mail", "MAIN.mail", "main:mail"])
+def test_a_filter_takes_the_spellings_of_a_task_that_enqueue_takes(bgtasks, enqueue, name):
+    enqueue(name), enqueue("fail")
+    assert bgtasks("cancel", "--task", name).out == "Cancelled 1 job.\n"
+
+
+@pytest.mark.parametrize("limit", [0, 1001])
+def test_a_wrong_limit_names_the_range(bgtasks, store, limit):
+    assert "from 1 to 1000" in bgtasks("jobs", "--limit", limit).err
+
+
 def test_users_text_stays_text(bgtasks):
     [id] = make_dead_jobs(1, reason=HOSTILE)
     for result in (bgtasks("jobs"), bgtasks("show", id)):
@@ -129,8 +140,17 @@ def test_schedules(bgtasks, processes):
     for action, paused in (("pause", True), ("resume", False)):
         bgtasks("schedules", action, "main.yearly")
         assert bgtasks("schedules", "--json").json[0]["paused"] is paused
-    assert bgtasks("schedules", "remove", "main.yearly").code == 0
+    assert bgtasks("schedules", "pause", "Yearly").out == "Paused the schedule main.yearly.\n"
+    assert "Did you mean 'yearly'" in bgtasks("schedules", "trigger", "yarly").err
+    assert bgtasks("schedules", "remove", "yearly", "--json").json == {"id": "main.yearly"}
     assert "no schedule" in bgtasks("schedules", "remove", "main.yearly").err
+
+
+def test_removing_a_schedule_in_code_says_that_it_comes_back(bgtasks, processes):
+    assert processes.run("-m", "bgtasks", "worker", "--app", "main", "--burst").returncode == 0
+    unaware = bgtasks("schedules", "remove", "main.yearly")
+    assert (unaware.code, unaware.out) == (0, "Removed the schedule main.yearly.\n")
+    assert "the app will store it again" in unaware.err
 
 
 @pytest.mark.parametrize(
@@ -184,6 +204,20 @@ def test_it_tells_its_version(bgtasks):
 
 def test_a_misused_option_is_explained_in_sentences(bgtasks):
     assert bgtasks("status", "--zzz").err.endswith("--zzz. See --help.\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "fix"),
+    [
+        ("--app main:app status", "Options go after the command"),
+        ("worker main:app", "bgtasks worker --app main:app"),
+        ("enqueue --app main:app greet --name Ada", "key=value"),
+    ],
+)
+def test_a_habit_from_another_tool_gets_its_fix(bgtasks, line, fix):
+    result = bgtasks(*line.split())
+    assert result.code == 2
+    assert fix in result.err
 
 
 @pytest.mark.parametrize("action", ["retry", "cancel", "delete"])

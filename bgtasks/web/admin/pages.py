@@ -9,11 +9,13 @@ from bgtasks.selection import Action, read_state
 from bgtasks.tasks import units
 from bgtasks.web.admin import render
 from bgtasks.web.admin.chart import SPANS, chart
-from bgtasks.web.admin.routing import ACTION, FILTERS, TAGS_COUNTED, Routes, Visit
+from bgtasks.web.admin.routing import ACTION, FILTERS, Routes, Visit
 
 routes = Routes()
 
 _SCHEDULES_A_PAGE = 100
+_TAGS_COUNTED = 1000
+"""Jobs with a tag are counted one by one, so a request stops at this many."""
 
 
 @routes.add("GET", "/")
@@ -42,8 +44,8 @@ async def jobs(visit: Visit) -> Response:
 @routes.add("GET", f"/matching/{ACTION}")
 async def confirm(visit: Visit, action: Action) -> Response:
     filters = _filters(visit)
-    count = await visit.operations.count(action, at_most=TAGS_COUNTED, **filters)
-    or_more = "tag" in filters and count >= TAGS_COUNTED
+    count = await visit.operations.count(action, at_most=_TAGS_COUNTED, **filters)
+    or_more = "tag" in filters and count >= _TAGS_COUNTED
     return await _page(
         visit, "confirm", action=action, filters=filters, count=count, or_more=or_more
     )
@@ -77,7 +79,7 @@ async def job(visit: Visit, id: str) -> Response:
 async def pause_queue(visit: Visit, verb: str) -> Response:
     queue = (await visit.form()).get("queue", "")
     await visit.operations.set_paused(queue, verb == "pause")
-    return render.redirect(visit, "/", f"{verb.title()}d the queue {queue}.")
+    return render.redirect(visit, "/", wording.paused("queue", queue, verb == "pause"))
 
 
 @routes.add("GET", "/schedules")
@@ -96,7 +98,7 @@ async def change_schedule(visit: Visit, verb: str) -> Response:
         job_id = await visit.operations.trigger_schedule(id)
         return render.redirect(visit, f"/job/{job_id}", f"Made an extra run of {id}.")
     await visit.operations.set_schedule_paused(id, verb == "pause")
-    return render.redirect(visit, form.get("back"), f"{verb.title()}d the schedule {id}.")
+    return render.redirect(visit, form.get("back"), wording.paused("schedule", id, verb == "pause"))
 
 
 @routes.add("GET", "/workers")

@@ -1,6 +1,7 @@
 """Makes the dashboard's responses: pages from templates, redirects, and notices between them."""
 
 import hashlib
+import json
 from functools import partial
 from http import HTTPStatus
 from importlib.resources import files
@@ -15,6 +16,7 @@ from bgtasks.web.admin.access import COOKIE
 from bgtasks.web.admin.routing import Visit
 
 _NOTICE = "bgtasks_notice"
+_LONGEST_VALUE = 4000
 
 
 class Asset(NamedTuple):
@@ -37,6 +39,17 @@ ASSETS = {
     }.items()
 }
 
+
+def _pretty(value: object) -> str:
+    """Indented JSON, of which no more is made than is shown."""
+    text = ""
+    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
+        text += piece
+        if len(text) > _LONGEST_VALUE:
+            return f"{text[:_LONGEST_VALUE]}\n… cut short. The JSON link has all of it."
+    return text
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("bgtasks.web.admin"),
     autoescape=True,
@@ -50,7 +63,8 @@ _templates.filters.update(
     counted=wording.counted,
     duration=wording.duration,
     number=wording.number,
-    pretty=wording.pretty,
+    pretty=_pretty,
+    progress=wording.progress,
     relative=wording.relative,
 )
 

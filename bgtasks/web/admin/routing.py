@@ -17,8 +17,6 @@ from bgtasks.web.admin.access import Access
 
 FILTERS = ("state", "task", "queue", "tag")
 ACTION = "(retry|cancel|delete)"
-TAGS_COUNTED = 1000
-"""Jobs with a tag are counted one by one, so a request stops at this many."""
 
 _LONGEST_FORM = 64 * 1024
 
