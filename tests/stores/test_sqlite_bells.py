@@ -3,6 +3,7 @@
 import os
 import threading
 
+from bgtasks import Supervisor, background, batch
 from bgtasks.stores.sqlite import bells
 
 
@@ -26,3 +27,18 @@ def test_the_full_bell_of_a_frozen_worker_blocks_nobody(tmp_path):
     os.close(pipe)
     bells.remove(tmp_path, "frozen")
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_with_no_named_pipes_another_worker_finds_the_job_by_polling(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "mkfifo")
+    monkeypatch.delattr(os, "O_NONBLOCK")
+
+    @background
+    async def answer() -> int:
+        return 42
+
+    url = f"sqlite:///{tmp_path}/jobs.db"
+    async with Supervisor(url), Supervisor(url, run_jobs=False) as caller:
+        async with batch(supervisor=caller):
+            job = answer()
+        assert await job.result() == 42

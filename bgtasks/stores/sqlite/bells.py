@@ -59,7 +59,8 @@ class Bell(threading.Thread):
 
 
 def ring(folder: Path, worker: str) -> None:
-    with suppress(OSError):  # It has gone, or is full of rings already.
+    # The bell has gone or is full of rings already, or this system has no named pipes.
+    with suppress(OSError, AttributeError):
         pipe = _open(_path(folder, worker))
         try:
             os.write(pipe, b"!")
