@@ -24,13 +24,14 @@ def background_jobs(request: pytest.FixtureRequest) -> BackgroundJobs:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "background_jobs(now, timeout): options for that fixture")
+    config.addinivalue_line("markers", "background_jobs(*, now, timeout): that fixture's options")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None]:
     # Ahead of all fixtures, whatever their order or scope, because any of them may start the app.
-    if "background_jobs" in getattr(item, "fixturenames", ()):
+    asked = "background_jobs" in getattr(item, "fixturenames", ())
+    if asked or item.get_closest_marker("background_jobs"):
         _begun(item)
     return (yield)
 
@@ -50,5 +51,7 @@ def _begun(item: pytest.Item) -> BackgroundJobs:
 
     if _JOBS not in item.stash:
         marker = item.get_closest_marker("background_jobs")
+        if marker and marker.args:
+            raise TypeError("The background_jobs marker takes keywords: now= and timeout=.")
         item.stash[_JOBS] = BackgroundJobs(**(marker.kwargs if marker else {})).__enter__()
     return item.stash[_JOBS]

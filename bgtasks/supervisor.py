@@ -1,5 +1,6 @@
 """The supervisor: its settings, its life, and all that can be asked of it."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -105,6 +106,12 @@ class Supervisor:
 
     def wrap_attempts(self, wrapper: W) -> W:
         """Run every attempt inside `wrapper(job)`, a sync or async context manager."""
+        kinds = inspect.isgeneratorfunction, inspect.isasyncgenfunction, inspect.iscoroutinefunction
+        if not callable(wrapper) or any(is_kind(wrapper) for is_kind in kinds):
+            raise TypeError(
+                "wrap_attempts takes a function that returns a context manager. Write one that "
+                "yields, and put @contextmanager or @asynccontextmanager on it first."
+            )
         self.engine.settings.wrappers.append(wrapper)
         self.engine.refresh_wrappers()
         return wrapper

@@ -25,6 +25,8 @@ class BackgroundJobs:
     """
 
     def __init__(self, *, now: datetime | None = None, timeout: Duration | None = 30) -> None:
+        if not isinstance(now, datetime | None):
+            raise TypeError("now must be a datetime, such as datetime(2030, 1, 7, tzinfo=UTC).")
         self._timeout = None if timeout is None else units.positive_seconds("timeout", timeout)
         self._start = None if now is None else units.moment("now", now)
         self._active: MemoryHarness | None = None

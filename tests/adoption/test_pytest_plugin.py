@@ -185,3 +185,30 @@ def test_other_projects_do_not_import_bgtasks(processes):
     )
     run = processes.run("-m", "pytest", "-q")
     assert run.returncode == 0, run.output
+
+
+def test_the_marker_is_never_ignored(processes):
+    processes.write("main.py", APP)
+    processes.write(
+        "test_marked.py",
+        """
+        from datetime import UTC, datetime
+
+        import pytest
+        from main import welcome
+
+        @pytest.mark.background_jobs(timeout=5)
+        def test_without_the_fixture():
+            welcome("a")
+
+        @pytest.mark.background_jobs(datetime(2030, 1, 7, tzinfo=UTC))
+        def test_without_a_keyword(background_jobs): ...
+
+        @pytest.mark.background_jobs(now="2030-01-07")
+        def test_with_text(background_jobs): ...
+        """,
+    )
+    output = processes.run("-m", "pytest", "-q", "--tb=line").output
+    assert "1 passed, 2 errors" in output, output
+    assert "takes keywords: now=" in output
+    assert "now must be a datetime, such as" in output
