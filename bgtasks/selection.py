@@ -9,7 +9,7 @@ from bgtasks.errors import NotFound, StoreUnavailable, did_you_mean
 from bgtasks.records import State
 from bgtasks.stores.rows import STATUSES, Filter
 from bgtasks.tasks import units
-from bgtasks.tasks.definition import definition_of, registry
+from bgtasks.tasks.definition import definition_of, is_short_for, registry
 
 Action = Literal["retry", "cancel", "delete"]
 
@@ -79,14 +79,10 @@ def full_name(name: str, task_names: Collection[str]) -> str:
     """The only one of these that ends with `name`; `name` itself if it is whole, or unknown."""
     if name in task_names:
         return name
-    matches = sorted(one for one in task_names if _dotted(one).endswith(_dotted(name)))
+    matches = sorted(one for one in task_names if is_short_for(name, one))
     if len(matches) > 1:
         raise NotFound(f"{name!r} could be {' or '.join(matches)}.")
     return matches[0] if matches else name
-
-
-def _dotted(name: str) -> str:
-    return "." + name.lower().replace("-", "_").replace(":", ".")
 
 
 async def apply(

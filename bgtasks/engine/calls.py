@@ -75,7 +75,7 @@ def new_job(
         run_at,
         options.tag,
         token,
-        _limit_key(task.parameters.fingerprint(values, options.per)) if options.per else "",
+        limit_key(task, values),
         rules,
     )
 
@@ -85,9 +85,10 @@ def digest(data: bytes, size: int = 16) -> str:
     return hashlib.blake2b(data, digest_size=size).hexdigest()
 
 
-def _limit_key(fingerprint: bytes) -> str:
+def limit_key(task: Definition, values: Mapping[str, Any]) -> str:
     """Short, for the indexes' sake: two keys that collided would only share a limit."""
-    return digest(fingerprint, size=8)
+    per = task.options.per
+    return digest(task.parameters.fingerprint(values, per), size=8) if per else ""
 
 
 def _rules(

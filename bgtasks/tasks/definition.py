@@ -158,6 +158,15 @@ def _origin(function: Any, caller: FrameType) -> tuple[object, object, object]:
     return place, (line, caller.f_lineno), file and (namespace.get("__spec__") or namespace)
 
 
+def is_short_for(typed: str, name: str) -> bool:
+    """Whether a task's name ends with these dotted parts, however they are spelt."""
+
+    def dotted(text: str) -> str:
+        return "." + text.lower().replace("-", "_").replace(":", ".")
+
+    return dotted(name).endswith(dotted(typed))
+
+
 class Registry:
     def __init__(self) -> None:
         self.by_name: Mapping[str, Definition] = {}
@@ -180,8 +189,7 @@ class Registry:
         name = name.strip()
         if definition := self.by_name.get(name):
             return definition
-        suffix = "." + name.lower().replace("-", "_").replace(":", ".")
-        matches = {one for key, one in self.by_name.items() if f".{key.lower()}".endswith(suffix)}
+        matches = {one for key, one in self.by_name.items() if is_short_for(name, key)}
         if len(matches) == 1:
             return matches.pop()
         if matches:

@@ -126,6 +126,17 @@ async def test_jobs_wait_for_jobs_in_a_single_slot(url, start):
     assert await in_thread().result() == 5
 
 
+async def test_a_wait_behind_the_jobs_own_limit_is_refused(supervisor):
+    @background(concurrency=1, per="user")
+    async def sync(user: str, then: str | None = None) -> str:
+        return await sync(then).result() if then else user
+
+    assert await sync("ada", then="bob").result() == "bob"
+    with pytest.raises(JobFailed, match=r"would wait for ever.*concurrency=1") as failure:
+        await sync("ada", then="ada").result()
+    assert failure.value.info.attempt == 1
+
+
 async def test_a_job_takes_its_slot_back_before_it_goes_on(url, start):
     gate, (record, _), resumed = Gate(), recorder(), []
 

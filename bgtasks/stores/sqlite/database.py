@@ -65,7 +65,10 @@ class Database:
         if path.is_dir():
             raise StoreError(f"{path} is a folder. Name a file in it, such as {path / 'jobs.db'}.")
         if not allowed:
-            raise StoreError(f"There is no store at {path}. Check the URL and the working folder.")
+            raise StoreError(
+                f"There is no store at {path}. Check the URL and the working folder, or start "
+                "the app or a worker once to create it."
+            )
         if not path.parent.is_dir():
             raise StoreError(f"The folder {path.parent} does not exist. Create it for the store.")
         # Never open a database that exists: closing it would drop this process's SQLite locks.
