@@ -225,9 +225,11 @@ class Operations:
         """Make one extra run, and give its job's id."""
         return (await self.supervisor.schedules.trigger((await self.schedule(id)).id)).id
 
-    async def set_schedule_paused(self, id: str, paused: bool) -> None:
-        schedules = self.supervisor.schedules
-        await (schedules.pause if paused else schedules.resume)((await self.schedule(id)).id)
+    async def set_schedule_paused(self, id: str, paused: bool) -> str:
+        """Pause or resume a schedule, and give its full id."""
+        schedules, id = self.supervisor.schedules, (await self.schedule(id)).id
+        await (schedules.pause if paused else schedules.resume)(id)
+        return id
 
     async def enqueue(
         self,

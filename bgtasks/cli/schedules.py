@@ -42,10 +42,10 @@ async def _act_on(operations: Operations, action: str, id: str) -> tuple[str, st
     if action == "trigger":
         job_id = await operations.trigger_schedule(id)
         return job_id, job_id
-    schedule = await operations.schedule(id)
     if action != "remove":
-        await operations.set_schedule_paused(schedule.id, action == "pause")
-        return schedule.id, wording.paused("schedule", schedule.id, action == "pause")
+        id = await operations.set_schedule_paused(id, action == "pause")
+        return id, wording.paused("schedule", id, action == "pause")
+    schedule = await operations.schedule(id)
     await operations.supervisor.schedules.remove(schedule.id)
     if schedule.in_code:
         # The store cannot tell whether the code that is deployed still declares it.
