@@ -44,7 +44,7 @@ def take(
         take_suspect = take_suspect and not suspects
         others = _best(db, queue, tasks[queue], suspect=0, limit=slots) + offers[queue]
         if chosen := (suspects + sorted(others))[:slots]:
-            due += _start(db, chosen, survey)
+            due += _start(db, chosen)
             taken += chosen
     if offered and offered != taken:
         admission.release(db, list(set(ids(offered)).difference(ids(taken))))
@@ -63,17 +63,17 @@ def _best(
     return best
 
 
-def _start(db: Session, jobs: Sequence[Candidate], survey: Survey) -> list[float | None]:
+def _start(db: Session, jobs: Sequence[Candidate]) -> list[float | None]:
     """Make the jobs RUNNING, and say when their limits will let more through."""
     db.run(SQL.claim, ids=as_json([job[_SEQ] for job in jobs]))
     limited = [job[_SEQ] for job in jobs if job[_LIMITED]]
     if not limited:
         return []
+    survey = take_survey(db)
     if survey.has_rates:
         db.run(SQL.count_claims, ids=as_json(limited), buckets=RATE_BUCKETS)
-    next_gate = take_survey(db).next_gate
-    if next_gate is None or next_gate > db.now:
-        return [next_gate]
+    if survey.next_gate is None or survey.next_gate > db.now:
+        return [survey.next_gate]
     return [db.now if limits.balance(db) else None, take_survey(db).next_gate]
 
 
