@@ -1,7 +1,6 @@
 import asyncio
 import itertools
 import tracemalloc
-from contextlib import asynccontextmanager
 
 import asyncpg
 import pytest
@@ -10,6 +9,7 @@ from bgtasks import Abort, Conflict, Supervisor, background, batch, current_job
 from bgtasks import migrate as migration
 from bgtasks.migrate import migrate
 from bgtasks.stores import store_for
+from tests.support.stores import opened
 
 OLD, NEW = "sqlite:///old.db", "sqlite:///new.db"
 
@@ -47,16 +47,6 @@ async def fill(url, work):
         child = await work.using(after=parent)("child")
         await supervisor.wait_idle()
     return child.id, duplicate.id
-
-
-@asynccontextmanager
-async def opened(url):
-    store = store_for(url)
-    await store.open(create=False)
-    try:
-        yield store
-    finally:
-        await store.close()
 
 
 def rounded(row):

@@ -1,14 +1,13 @@
 """`bgtasks migrate` to and from the servers, killed part-way and run again."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
 
 from bgtasks import Conflict, Supervisor, background, batch
 from bgtasks.migrate import migrate
-from bgtasks.stores import store_for
 from tests.support.processes import Processes
+from tests.support.stores import opened
 
 JOBS, BATCH = 30, 10
 
@@ -51,16 +50,6 @@ async def fill(url, work):
             job = work(0)
             for number in range(1, JOBS):
                 job = work.using(after=job)(number)
-
-
-@asynccontextmanager
-async def opened(url):
-    store = store_for(url)
-    await store.open(create=False)
-    try:
-        yield store
-    finally:
-        await store.close()
 
 
 async def contents(url):
