@@ -223,3 +223,12 @@ def test_a_habit_from_another_tool_gets_its_fix(bgtasks, line, fix):
 @pytest.mark.parametrize("action", ["retry", "cancel", "delete"])
 def test_a_script_may_say_yes_to_any_change(bgtasks, store, action):
     assert bgtasks(action, "--tag", "old", "--yes", "--json").json == {"changed": 0}
+
+
+def test_bulk_work_shows_its_progress(bgtasks, enqueue):
+    for _ in range(3):
+        enqueue("mail")
+    done = bgtasks("cancel", "--state", "queued")
+    assert done.out == "Cancelled 3 jobs.\n"
+    assert "Cancelling" in done.err
+    assert "3/3" in done.err
