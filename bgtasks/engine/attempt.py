@@ -26,16 +26,17 @@ if TYPE_CHECKING:
 
 _NO_ENVELOPE: Mapping[str, Any] = {}
 _PLAIN_JSON = ResultCodec(Any)
+_SUCCEEDED = Status.SUCCEEDED  # Before Python 3.12, reading an enum's member costs a whole call.
 
 
 class Attempt:
-    def __init__(self, engine: "Engine", task: Definition, job: Claimed) -> None:
+    def __init__(self, engine: "Engine", task: Definition, job: Claimed, now: float) -> None:
         self.engine = engine
         self.task = task
         self.job = job
         self.is_suspect = job.crashes >= SUSPECT_AFTER
         self.envelope = from_json(job.envelope) if job.envelope else _NO_ENVELOPE
-        self.started_at = engine.clock.now()
+        self.started_at = now
         self.stopped: Stop | None = None
         self.saw_stop = False
         """Whether the job's own code has been told to stop, so that it may have returned early."""
@@ -123,8 +124,8 @@ class Attempt:
             receipt = engine.writer.submit(Write(()))
             for call in made:
                 call.write = receipt
-        return Outcome(
-            job.id, self.job.run, Status.SUCCEEDED, job.used + 1, None, result, None, None, jobs
+        return Outcome._make(
+            (job.id, self.job.run, _SUCCEEDED, job.used + 1, None, result, None, None, jobs)
         )
 
     async def _call_in_full(self, values: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bgtasks.clock import CancelTimer
 from bgtasks.engine.attempt import Attempt
-from bgtasks.engine.verdicts import SUSPECT_AFTER, Stop
+from bgtasks.engine.verdicts import Stop
 from bgtasks.stores.rows import Claim, Commit, Outcome, Reply, Status
 from bgtasks.tasks.definition import Definition, registry
 
@@ -83,23 +83,23 @@ class Dispatcher:
 
     def start(self, reply: Reply) -> None:
         engine, attempts, tasks = self._engine, self.attempts, self._tasks
-        usable = self.serving and not self._claim_is_void
+        usable, now = self.serving and not self._claim_is_void, engine.clock.now()
         for job in reply.claimed:
             if job.id in attempts:
                 # The store lost our claim or our lease, but that attempt has not ended yet.
                 attempts[job.id].job = job
             elif usable:
                 assert tasks is not None
-                attempts[job.id] = Attempt(engine, tasks[job.task], job)
+                attempt = attempts[job.id] = Attempt(engine, tasks[job.task], job, now)
                 self._busy[job.queue] += 1
-                self._suspects += job.crashes >= SUSPECT_AFTER
+                self._suspects += attempt.is_suspect
             else:
                 engine.writer.finish(Outcome(job.id, job.run, Status.SCHEDULED, job.used))
         if attempts:
             self.idle.clear()
         for id in reply.cancelling:
-            if attempt := attempts.get(id):
-                attempt.stop(Stop.CANCELLED)
+            if id in attempts:
+                attempts[id].stop(Stop.CANCELLED)
         self.unclaim()
         self.wants_more = engine.store_is_remote and len(reply.claimed) >= _SMALLEST_SHARE
         if self.serving and reply.next_due != self._due:
@@ -162,8 +162,8 @@ class Dispatcher:
         queue = attempt.job.queue
         attempt.has_slot = False
         self._suspects -= attempt.is_suspect
-        self._busy[queue] -= 1
-        if not self._busy[queue]:
+        self._busy[queue] = busy = self._busy[queue] - 1
+        if not busy:
             del self._busy[queue]
         if self._resuming:
             self._resume(queue)

@@ -36,17 +36,15 @@ Totals = dict[str, dict[tuple[str, str], dict[str, float]]]
 class Tallies:
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
-        self._attempts: dict[tuple[str, str, str], list[float]] = {}
-        """By queue, task and outcome: each attempt's wait and run time in turn."""
+        self._attempts: dict[tuple[str, str, Status, bool], list[float]] = defaultdict(list)
+        """By queue, task, outcome and whether it failed: each attempt's wait and run in turn."""
         self._flushing = asyncio.Lock()
 
     def count(self, attempt: "Attempt", outcome: Outcome) -> None:
         job, started_at = attempt.job, attempt.started_at
-        retried = outcome.failure and outcome.status is Status.SCHEDULED
-        key = job.queue, job.task, "retried" if retried else _OUTCOMES[outcome.status]
-        if (times := self._attempts.get(key)) is None:
-            times = self._attempts[key] = []
-        times += started_at - job.run_at, self._engine.clock.now() - started_at
+        times = self._attempts[job.queue, job.task, outcome.status, outcome.failure is not None]
+        times.append(started_at - job.run_at)
+        times.append(self._engine.clock.now() - started_at)
 
     async def totals(self) -> Totals:
         totals: Totals = {}
@@ -69,10 +67,11 @@ class Tallies:
                 await self._send()
 
     async def _send(self) -> None:
-        attempts, self._attempts = self._attempts, {}
+        attempts, self._attempts = self._attempts, defaultdict(list)
         minute = int(self._engine.clock.now() // 60 * 60)
         amounts: dict[tuple[int, str], float] = defaultdict(float)
-        for (queue, task, outcome), times in attempts.items():
+        for (queue, task, status, failed), times in attempts.items():
+            outcome = "retried" if failed and status is Status.SCHEDULED else _OUTCOMES[status]
             amounts[minute, outcome] += len(times) // 2
             amounts[0, f"outcome\t{queue}\t{task}\t{outcome}"] += len(times) // 2
             for kind, seconds in ("wait", sorted(times[::2])), ("run", sorted(times[1::2])):

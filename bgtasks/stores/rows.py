@@ -156,7 +156,8 @@ class Commit:
     claim: Claim | None = None
 
 
-class Claimed(NamedTuple):
+@dataclass(slots=True)
+class Claimed:
     id: str
     task: str
     queue: str

@@ -48,6 +48,11 @@ class Parameters:
         )
         # A wrapping decorator may supply any parameter, so then none is demanded.
         self.required = frozenset() if self._wrapped else self._without_default
+        self._enough_positional = {
+            count
+            for count in range(len(self._positional) + 1)
+            if self.required.issubset(self._positional[:count])
+        }
 
     @cached_property
     def annotations(self) -> dict[str, Any]:
@@ -112,10 +117,12 @@ class Parameters:
         """A call's arguments by name, and as stored text."""
         if self._by_name_alone:
             # Even `strict=False` makes zip take half as long again.
-            values = dict(zip(self._positional, args), **kwargs)  # noqa: B905
-            fits = len(values) == len(args) + len(kwargs) and self._names.issuperset(kwargs)
-            if not (fits and values.keys() >= self.required):
-                self._bind(args, kwargs)
+            values = dict(zip(self._positional, args))  # noqa: B905
+            if kwargs or len(args) not in self._enough_positional:
+                values |= kwargs
+                fits = len(values) == len(args) + len(kwargs) and self._names.issuperset(kwargs)
+                if not fits or self.required.difference(values):
+                    self._bind(args, kwargs)
         else:
             values = self._bind(args, kwargs, self._supplied_before(args))
         try:
@@ -136,8 +143,8 @@ class Parameters:
             values = self.codec.decode(payload)
         except ValidationError as error:
             raise TypeError(explain(error)) from None
-        if not values.keys() >= self.required:
-            raise TypeError(f"{', '.join(sorted(self.required - values.keys()))}: missing")
+        if missing := self.required.difference(values):
+            raise TypeError(f"{', '.join(sorted(missing))}: missing")
         if _POSITIONAL in values:
             self._check_order(values[_POSITIONAL])
         return values

@@ -30,7 +30,8 @@ class Exchange(Outbox):
         self.prefix = prefix
         self.answered = False
         """Whether we answered in the app's place, so that no more of its response may pass."""
-        self.has_held = False
+        self.write: Write | None = None
+        """The one that stores the held jobs."""
         self._send = send
         self._send_error: BaseException | None = None
         self._token = current_outbox.set(self)
@@ -68,9 +69,10 @@ class Exchange(Outbox):
     def returned(self) -> None:
         if self.is_open:
             self.drop("the app sent no response")
-        for call in self.take_held():
-            assert call.write is not None
-            self.engine.writer.release(call.write, (call.job.id,))
+        if self.write:
+            # If another thread detaches one meanwhile, releasing it twice does no harm.
+            held, self.held = self.held, {}
+            self.engine.writer.release(self.write, [*held])
 
     def end(self) -> None:
         current_outbox.reset(self._token)
@@ -85,8 +87,8 @@ class Exchange(Outbox):
                 await self._refuse(refusal)
         elif all(map(self._is_interruption, _leaves(error))):
             self.returned()
-        elif (held := self.take_held()) and (write := held[0].write):
-            write.then(lambda: verdicts.bury(self.engine, held, error))
+        elif self.write and (held := self.take_held()):
+            self.write.then(lambda: verdicts.bury(self.engine, held, error))
         return self.answered and all(map(_is_refusal, _leaves(error)))
 
     async def _before_success(self, calls: list["Call"]) -> None:
@@ -123,10 +125,10 @@ class Exchange(Outbox):
             raise
 
     def _hold(self, calls: list["Call"]) -> Write:
-        write = self.engine.send(calls, held=True)
-        self.has_held = True
-        self.held = {call.job.id: call for call in calls}
-        return write
+        self.write = self.engine.send(calls, held=True)
+        for call in calls:
+            self.held[call.job.id] = call
+        return self.write
 
     async def _refuse(self, error: BaseException) -> None:
         self.answered = True

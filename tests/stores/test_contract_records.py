@@ -241,7 +241,7 @@ async def test_any_text_can_be_a_name(worker, name):
     assert (await store.census()).paused == [name]
     await store.pause(name, False)
     [claimed] = (await worker.commit(claim=room(0, tasks=[name], **{name: 5}))).claimed
-    assert claimed[:3] == ("a", name, name)
+    assert (claimed.id, claimed.task, claimed.queue) == ("a", name, name)
     await worker.commit(steps=[Step("a", 1, name, "[1]")])
     await worker.finish("a")
     assert ids(await store.find(Filter(task=name, queue=name, tag=name), 9)) == ["c", "a"]

@@ -62,7 +62,7 @@ def _by_field(group: Sequence[Outcome]) -> list[object]:
 
 def commit_reply(work: Commit, reply: Sequence[Any]) -> Reply:
     batches, cancelling, accepted, next_due = reply
-    claimed = [Claimed._make(row) for batch in batches for row in zip(*batch, strict=True)]
+    claimed = [job for columns in batches for job in map(Claimed, *columns)]
     return Reply(claimed, cancelling, len(work.outcomes) - accepted, _time(next_due))
 
 

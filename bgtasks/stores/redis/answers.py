@@ -25,7 +25,7 @@ def reply(summary: bytes, texts: bytes, numbers: bytes) -> Reply:
     """The reverse of `claims.encode` in the script."""
     text = iter(texts.decode().split("\0"))
     claimed = [
-        Claimed._make((id, task, queue, payload, envelope or None, *rest))
+        Claimed(id, task, queue, payload, envelope or None, *rest)
         for rest, id, task, queue, payload, envelope in zip(
             _CLAIMED_NUMBERS.iter_unpack(numbers), text, text, text, text, text, strict=False
         )

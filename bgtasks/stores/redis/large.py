@@ -27,9 +27,9 @@ async def complete_rows(link: Link, rows: Iterable[list[Any]]) -> bool:
 
 async def complete_claims(link: Link, claimed: list[Claimed]) -> None:
     """Fill in the payloads that are empty."""
-    for place, job in enumerate(claimed):
+    for job in claimed:
         if not job.payload:
             payload = await link.field("payloads", job.id)
             if payload is None:
                 raise StoreUnavailable(f"Job {job.id} was taken away as it was being claimed.")
-            claimed[place] = job._replace(payload=payload)
+            job.payload = payload

@@ -82,7 +82,7 @@ def _claimed(db: Session, jobs: Sequence[Candidate]) -> list[Claimed]:
         Claimed(id, task, queue, payload, envelope, run, used, crashes, orphan, micros / 1e6)
         for _, id, _, _, task, queue, payload, envelope, run, used, crashes, orphan, micros in jobs
     ]
-    if large := [job.id for job in claimed if job.payload is None]:
-        payloads = dict(db.rows(SQL.large_payloads, ids=as_json(large)))
-        claimed = [job._replace(payload=payloads.get(job.id, job.payload)) for job in claimed]
+    if large := {job.id: job for job in claimed if job.payload is None}:
+        for id, payload in db.rows(SQL.large_payloads, ids=as_json(list(large))):
+            large[id].payload = payload
     return claimed
