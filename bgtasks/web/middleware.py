@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from functools import cached_property
+from inspect import signature
+from typing import Never
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bgtasks.engine.engine import Engine
 from bgtasks.engine.outbox import Outbox, current_outbox
-from bgtasks.errors import StoreUnavailable
+from bgtasks.errors import StoreUnavailable, did_you_mean
 from bgtasks.supervisor import Supervisor
 from bgtasks.web import on_demand
 from bgtasks.web.exchange import Exchange
@@ -30,12 +32,14 @@ class BackgroundMiddleware:
         prefix: str = "/bgtasks",
         admin_token: str | None = None,
         authorize: Authorize | None = None,
+        **unknown: Never,
     ) -> None:
         self.app = app
         self._given = supervisor
         self._prefix = "/" + prefix.strip().strip("/")
         self._admin_token = admin_token
         self._authorize = authorize
+        self._unknown = list(unknown)
         # Around `FastAPI(root_path=...)`, we see a request before the app has put that in it.
         self._root_path: str = getattr(app, "root_path", "")
 
@@ -43,6 +47,8 @@ class BackgroundMiddleware:
     def supervisor(self) -> Supervisor:
         # Frameworks construct us inside the lifespan call, where servers ignore what is raised.
         # So settings are checked here, where a mistake can stop the startup.
+        if self._unknown:
+            raise _no_such_option(self._unknown[0])
         if not isinstance(self._given, Supervisor | None):
             raise TypeError("supervisor= takes a Supervisor: write supervisor=Supervisor(url).")
         return self._given or Supervisor()
@@ -53,7 +59,7 @@ class BackgroundMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         outer: Supervisor | None = scope.get("bgtasks")
-        if outer and self._given in (None, outer) and _is_inside_outer(scope):
+        if outer and self._given in (None, outer) and not self._unknown and _is_inside_outer(scope):
             # A parent app has the middleware too, and its outbox already covers this request.
             if scope["type"] == "http" and (path := self._site.path_of(scope)) is not None:
                 return await self._site.serve(outer, path, scope, receive, send)
@@ -106,6 +112,15 @@ class BackgroundMiddleware:
             await self.app(scope, receive, send)
         finally:
             current_outbox.reset(token)
+
+
+def _no_such_option(name: str) -> TypeError:
+    if name in signature(Supervisor).parameters:
+        advice = f" It is the supervisor's: write supervisor=Supervisor({name}=...)."
+    else:
+        own = [one for one in signature(BackgroundMiddleware).parameters if one != "unknown"][1:]
+        advice = did_you_mean(name, own) or f" It takes {', '.join(own)}."
+    return TypeError(f"BackgroundMiddleware has no option {name!r}.{advice}")
 
 
 def _is_inside_outer(scope: Scope) -> bool:

@@ -81,6 +81,19 @@ async def test_a_url_in_place_of_a_supervisor_stops_the_startup(app, install):
     assert "Supervisor(url)" in await failed_startup(site, TypeError)
 
 
+@pytest.mark.parametrize(
+    ("option", "advice"),
+    [
+        ("url", "write supervisor=Supervisor(url=...)"),
+        ("concurrency", "write supervisor=Supervisor(concurrency=...)"),
+        ("admin_tokn", "Did you mean 'admin_token'?"),
+        ("colour", "It takes supervisor, prefix, admin_token, authorize."),
+    ],
+)
+async def test_an_unknown_option_stops_the_startup(app, install, option, advice):
+    assert advice in await failed_startup(install(app, **{option: "x"}), TypeError)
+
+
 async def test_a_failing_shutdown_is_reported_and_closes_the_store(install, supervisor):
     @asynccontextmanager
     async def lifespan(app):
