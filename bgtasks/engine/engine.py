@@ -12,6 +12,7 @@ from bgtasks.engine.changes import Changes
 from bgtasks.engine.collector import Collector
 from bgtasks.engine.depth import Depth
 from bgtasks.engine.dispatcher import Dispatcher
+from bgtasks.engine.gridlock import Gridlock
 from bgtasks.engine.job import Call
 from bgtasks.engine.life import Life
 from bgtasks.engine.locate import open_engines
@@ -71,6 +72,7 @@ class Engine:
         self.scheduler = Scheduler(self)
         self.depth = Depth(self.settings.max_depth)
         self.changes = Changes()
+        self.gridlock = Gridlock(self)
         self.tallies = Tallies(self)
         self.threads = Threads()
         self.watchdog = Watchdog(self)

@@ -52,6 +52,10 @@ async def resynchronise(engine: "Engine") -> None:
     engine.scheduler.check_declared()
 
 
+async def clear_gridlock(engine: "Engine") -> None:
+    await engine.gridlock.clear()
+
+
 async def restore_collector(engine: "Engine") -> None:
     engine.collector.restore()
 

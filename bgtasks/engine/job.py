@@ -10,11 +10,12 @@ from pydantic import ValidationError
 from pydantic_core import from_json
 
 from bgtasks.engine import calls
+from bgtasks.engine.gridlock import Wait
 from bgtasks.engine.infos import job_info, row_of
 from bgtasks.engine.locate import open_engine
 from bgtasks.engine.log import logger
 from bgtasks.engine.outbox import Outbox, current_outbox
-from bgtasks.errors import Abort, Conflict, JobFailed, NotFound, PayloadTooLarge, StoreUnavailable
+from bgtasks.errors import Conflict, JobFailed, NotFound, PayloadTooLarge, StoreUnavailable
 from bgtasks.records import JobInfo, State
 from bgtasks.stores.rows import JobRow, NewJob, Status
 from bgtasks.tasks import units
@@ -179,6 +180,7 @@ class Job(Generic[R_co]):
                 "after it. Unless another process runs the job, use task.now(...) instead.",
                 self.id,
             )
+        wait = None
         async with AsyncExitStack() as stack:
             if engine.harness and not (outbox and outbox.attempt):
                 await stack.enter_async_context(engine.harness.waiting_for(self.id))
@@ -186,13 +188,17 @@ class Job(Generic[R_co]):
                 outbox.detach(self.id)
                 if outbox.attempt:
                     await stack.enter_async_context(engine.dispatcher.slot_lent(outbox.attempt))
+                    if timeout is None:
+                        wait = stack.enter_context(engine.gridlock.watching(outbox.attempt))
             try:
                 async with asyncio.timeout(timeout or None):
-                    return await self._poll(wanted, timeout)
+                    return await self._poll(wanted, timeout, wait)
             except TimeoutError:
                 raise TimeoutError(f"Job {self.id} has not finished in {timeout:g} s.") from None
 
-    async def _poll(self, wanted: Callable[[JobRow], bool], timeout: float | None) -> JobRow:
+    async def _poll(
+        self, wanted: Callable[[JobRow], bool], timeout: float | None, wait: Wait | None
+    ) -> JobRow:
         """This process's own commits wake the wait; another's are found by polling."""
         pause, id = _FIRST_POLL, self.id
         while True:
@@ -201,8 +207,8 @@ class Job(Generic[R_co]):
                     if wanted(row := await self._row()):
                         return row
                     id = row.id
-                    if timeout is None:
-                        _check_can_start(row)
+                    if wait:
+                        wait.go_on(row)
                 except StoreUnavailable:
                     if self._call and self._call.write and self._call.write.error:
                         raise
@@ -236,21 +242,6 @@ class Job(Generic[R_co]):
             raise Conflict(
                 f"Job {self.id} was not retried: another job of {row.task} holds its unique key, "
                 "or someone else has just retried it."
-            )
-
-
-def _check_can_start(awaited: JobRow) -> None:
-    """An attempt that waits gives up its slot, but not its place under its task's limit."""
-    outbox = current_outbox.get()
-    if not (outbox and (waiter := outbox.attempt)) or waiter.runner.done():
-        return
-    task = waiter.task
-    if task.options.concurrency == 1 and awaited.task == waiter.job.task:
-        own, other = map(task.parameters.decode, (waiter.job.payload, awaited.payload))
-        if calls.limit_key(task, own) == calls.limit_key(task, other):
-            raise Abort(
-                f"This job would wait for ever for job {awaited.id}: both are of {task.name}, "
-                "which has concurrency=1. Do not wait, or order the work with after=."
             )
 
 

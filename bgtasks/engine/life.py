@@ -18,6 +18,7 @@ _TASK_NAME = "bgtasks"
 _CHORES = (
     (housekeeping.recover, housekeeping.INTERVAL),
     (housekeeping.take_stock, housekeeping.INTERVAL),
+    (housekeeping.clear_gridlock, housekeeping.INTERVAL),
     (housekeeping.restore_collector, 4 * housekeeping.INTERVAL),
     (housekeeping.resynchronise, 10 * housekeeping.INTERVAL),
     (housekeeping.sweep, 10 * housekeeping.INTERVAL),

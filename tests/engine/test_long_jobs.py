@@ -137,6 +137,54 @@ async def test_a_wait_behind_the_jobs_own_limit_is_refused(supervisor):
     assert failure.value.info.attempt == 1
 
 
+@pytest.mark.parametrize("through_another_task", [False, True])
+async def test_of_waiters_that_fill_a_limit_only_one_is_refused(supervisor, through_another_task):
+    all_in = asyncio.Barrier(3)
+
+    @background(concurrency=3, attempts=1)
+    async def crawl(deeper: bool) -> int:
+        if not deeper:
+            return 1
+        await all_in.wait()
+        return 1 + await (relay() if through_another_task else crawl(False)).result()
+
+    @background
+    async def relay() -> int:
+        return await crawl(False).result()
+
+    @background
+    async def bystander() -> int:
+        return await crawl(False).result()
+
+    jobs = [await crawl(True) for _ in range(3)] + [await bystander()]
+    *results, beside = await asyncio.gather(*(job.result() for job in jobs), return_exceptions=True)
+    assert (results.count(2), beside) == (2, 1)
+    dead = await supervisor.jobs(state="dead")
+    assert any("would wait for ever" in job.error and "concurrency=3" in job.error for job in dead)
+
+
+async def test_waiters_are_left_alone_while_a_place_may_come_free(supervisor):
+    gate = Gate()
+
+    @background(concurrency=2)
+    async def work(role: str) -> str:
+        if role == "waits outside the limit":
+            await gate.task().result()
+        return await work("child").result() if role == "waits behind the limit" else role
+
+    outside = await work("waits outside the limit")
+    await gate.holds(1)
+    behind = await work("waits behind the limit")
+
+    async def has_child():
+        return len(await supervisor.jobs(task=work.name)) == 3
+
+    await until(has_child)
+    await supervisor.engine.gridlock.clear()
+    gate.open()
+    assert (await outside.result(), await behind.result()) == ("waits outside the limit", "child")
+
+
 async def test_a_job_takes_its_slot_back_before_it_goes_on(url, start):
     gate, (record, _), resumed = Gate(), recorder(), []
 
