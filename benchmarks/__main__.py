@@ -58,7 +58,7 @@ def http(report, stores):
         trials[f"bgtasks on {store}"] = served(store, "bgtasks")
         trials[f"{PEERS[store]} on {store}"] = served(store, PEERS[store])
     trials["fastapi-taskflow on sqlite"] = served("sqlite", "taskflow")
-    report.compare("HTTP, jobs accepted and run a second", trials, rounds=report.rounds + 2)
+    report.compare("HTTP, jobs accepted and run a second", trials, rounds=report.rounds * 5)
 
 
 def collector(report, stores):
