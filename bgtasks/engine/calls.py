@@ -75,7 +75,7 @@ def new_job(
         run_at,
         options.tag,
         token,
-        limit_key(task, values) if options.per else "",
+        limit_key(task, values),
         rules,
     )
 

@@ -2,7 +2,7 @@
 
 An attempt that waits for a job lends out its slot, but keeps its place under its task's limit. If
 every place is held by an attempt that waits, however indirectly, for a job which needs one, none
-can go on. Only this process's attempts are seen, so what is found is certain.
+can go on. Only this process's attempts are seen.
 """
 
 from collections import Counter

@@ -30,8 +30,8 @@ class Exchange(Outbox):
         self.prefix = prefix
         self.answered = False
         """Whether we answered in the app's place, so that no more of its response may pass."""
-        self.write: Write | None = None
-        """The one that stores the held jobs."""
+        self.has_held = False
+        self._write: Write | None = None
         self._send = send
         self._send_error: BaseException | None = None
         self._token = current_outbox.set(self)
@@ -69,15 +69,15 @@ class Exchange(Outbox):
     def returned(self) -> None:
         if self.is_open:
             self.drop("the app sent no response")
-        if self.write:
+        if self._write:
             # If another thread detaches one meanwhile, releasing it twice does no harm.
             held, self.held = self.held, {}
-            self.engine.writer.release(self.write, [*held])
+            self.engine.writer.release(self._write, [*held])
 
     def end(self) -> None:
         current_outbox.reset(self._token)
         # A context that outlives the request holds on to us, and through us would to the request.
-        self._send = _too_late
+        self._send, self._write = _too_late, None
 
     async def raised(self, error: BaseException) -> bool:
         """Settle the jobs of an app that raised, and say whether the error is dealt with."""
@@ -87,8 +87,8 @@ class Exchange(Outbox):
                 await self._refuse(refusal)
         elif all(map(self._is_interruption, _leaves(error))):
             self.returned()
-        elif self.write and (held := self.take_held()):
-            self.write.then(lambda: verdicts.bury(self.engine, held, error))
+        elif self._write and (held := self.take_held()):
+            self._write.then(lambda: verdicts.bury(self.engine, held, error))
         return self.answered and all(map(_is_refusal, _leaves(error)))
 
     async def _before_success(self, calls: list["Call"]) -> None:
@@ -125,10 +125,11 @@ class Exchange(Outbox):
             raise
 
     def _hold(self, calls: list["Call"]) -> Write:
-        self.write = self.engine.send(calls, held=True)
+        self._write = self.engine.send(calls, held=True)
+        self.has_held = True
         for call in calls:
             self.held[call.job.id] = call
-        return self.write
+        return self._write
 
     async def _refuse(self, error: BaseException) -> None:
         self.answered = True

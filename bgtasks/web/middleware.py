@@ -132,6 +132,6 @@ async def _flush_if_unattended(exchange: Exchange) -> None:
     """With no lifespan the loop may end next, and a test looks for the jobs right away."""
     engine = exchange.engine
     unattended = engine.is_open and (engine.on_demand or engine.harness)
-    if unattended and not exchange.answered and (exchange.write or engine.writer.unsent):
+    if unattended and not exchange.answered and (exchange.has_held or engine.writer.unsent):
         with suppress(StoreUnavailable):
             await engine.writer.flush()

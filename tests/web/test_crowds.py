@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import weakref
+from contextvars import copy_context
 
 import pytest
 from starlette.responses import Response
@@ -90,6 +92,22 @@ async def test_a_servers_keep_alive_timer_inherits_no_outbox(supervisor):
     async with supervisor:
         await Visit(BackgroundMiddleware(app, supervisor=supervisor), on_send=look).task
     assert seen == [None, supervisor.engine]
+
+
+async def test_a_context_that_outlives_its_request_keeps_no_payload(supervisor, note):
+    contexts, writes = [], []
+
+    async def app(scope, receive, send):
+        job = note()
+        await Response()(scope, receive, send)
+        contexts.append(copy_context())
+        writes.append(weakref.ref(job._call.write))
+
+    async with supervisor:
+        await Visit(BackgroundMiddleware(app, supervisor=supervisor)).task
+        await supervisor.wait_idle()
+        assert contexts[0][current_outbox].engine is supervisor.engine
+        assert writes[0]() is None
 
 
 async def test_a_batch_around_the_response_is_still_one_batch(supervisor, note, ran):
