@@ -49,8 +49,8 @@ class Writer:
         self._number = 0
         self._pending = Pending()
         self._in_flight: Sequence[Write] = ()
-        self._holding: set[str] = set()
-        """The ids of the jobs that the store holds for this process's requests."""
+        self._holding: dict[str, NewJob] = {}
+        """The jobs that the store holds for this process's requests."""
         self._last_failed = False
         self._lean = False
         self._crowded = False
@@ -134,7 +134,7 @@ class Writer:
         """Make one commit, and say how long to pause before the next."""
         engine, began = self._engine, time.monotonic()
         self._number += 1
-        commit = Commit(self._number, engine.clock.now())
+        commit = Commit(self._number, engine.clock.now(), held=self._holding)
         writes = self._in_flight = self._pending.fill(commit, lean=lean)
         self._crowded = len(writes) >= _CROWD
         if self._crowded:
@@ -180,9 +180,10 @@ class Writer:
             if self._pending.writes:
                 self.wake()
         if self._holding:
-            self._holding.difference_update(commit.release, [one.id for one in commit.outcomes])
-        if commit.hold:
-            self._holding.update([job.id for job in commit.hold])
+            for id in commit.release + [one.id for one in commit.outcomes if not one.run]:
+                self._holding.pop(id, None)
+        for job in commit.hold:
+            self._holding[job.id] = job
         for write in writes:
             self._settle(write, None)
         self._engine.committed(commit, reply)

@@ -154,6 +154,8 @@ class Commit:
     steps: list[Step] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
     claim: Claim | None = None
+    held: Mapping[str, NewJob] = field(default_factory=dict)
+    """Any of the jobs that this worker has stored as held, to spare the store reading them back."""
 
 
 @dataclass(slots=True)

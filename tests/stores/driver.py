@@ -79,6 +79,7 @@ class Driver:
         self.worker = Worker(uuid.uuid4().hex, "host", 1, NOW, True, None)._replace(**fields)
         self.presences.append(await self.store.join(self.worker, self.bell))
         self.numbers = itertools.count(1)
+        self.held = {}
 
     async def rejoin(self):
         """Become another worker. The last one keeps its presence, and so its jobs."""
@@ -91,7 +92,12 @@ class Driver:
             presence.end()
 
     async def commit(self, **work):
-        return await self.store.commit(Commit(next(self.numbers), self.now, **work))
+        reply = await self.store.commit(
+            Commit(next(self.numbers), self.now, **{"held": self.held} | work)
+        )
+        # Unlike the engine's, this never forgets a job, and so also has ones that are not held.
+        self.held = {job.id: job for job in work.get("hold", ())} | self.held
+        return reply
 
     async def insert(self, *jobs):
         return await self.commit(insert=list(jobs))

@@ -1,6 +1,7 @@
 """A plain job's life: holding, claiming, and what an attempt reports."""
 
 import asyncio
+import dataclasses
 from contextlib import suppress
 
 import pytest
@@ -308,3 +309,25 @@ async def test_a_commit_whose_caller_is_cancelled_is_all_or_nothing(worker, turn
         await sending
     await worker.insert(job("later"))
     assert len(await worker.store.owned()) in (0, 300)
+
+
+async def test_a_released_job_is_claimed_the_same_whether_or_not_it_is_described(worker):
+    fields = {"payload": f'"{"x" * 100_000}"', "envelope": "[2]", "run_at": NOW - 0.5}
+    await worker.hold(job("a", **fields), job("b", **fields))
+    [described] = (await worker.commit(release=["a"], claim=room())).claimed
+    [read] = (await worker.commit(release=["b"], claim=room(), held={})).claimed
+    assert dataclasses.replace(described, id="b") == read
+    assert (await worker.row("a"))._replace(id="b") == await worker.row("b")
+
+
+async def test_a_job_cancelled_while_held_leaves_its_slot_to_the_next(worker):
+    await worker.hold(job("a"), job("b"), job("c"))
+    await worker.cancel("a")
+    reply = await worker.commit(release=["a", "b", "c"], insert=[job("d")], claim=room(2))
+    assert ids(reply.claimed) == ["b", "c"]
+    assert await worker.statuses() == {
+        "a": "cancelled",
+        "b": "running",
+        "c": "running",
+        "d": "ready",
+    }

@@ -47,25 +47,30 @@ def statuses(db):
     return {row.id: row.status for row in reads.find(db, Filter(), 100, None, True)}
 
 
-def test_a_released_job_starts_without_ever_being_ready(db):
-    db.commit(hold=[job("1"), job("2")])
+def hold(db, *jobs):
+    db.commit(hold=list(jobs))
+    return {one.id: one for one in jobs}
+
+
+def test_a_released_job_starts_without_being_ready_or_read(db):
+    held = hold(db, job("1"), job("2"))
     db.statements.clear()
-    reply = db.commit(release=["2", "1"], claim=claim(2))
+    reply = db.commit(release=["2", "1"], held=held, claim=claim(2))
     assert [one.id for one in reply.claimed] == ["1", "2"]
-    assert db.statements == [SQL.ready_once_released, SQL.survey, SQL.claim]
+    assert db.statements == [SQL.restrictions, SQL.survey, SQL.claim_held]
 
 
 def test_released_jobs_take_their_turn_with_the_backlog(db):
     db.commit(insert=[job("1"), job("2", priority=-1)])
-    db.commit(hold=[job("3"), job("4"), job("5", priority=1), job("6", task="unknown")])
-    reply = db.commit(release=["3", "4", "5", "6"], claim=claim(4, tasks="a"))
+    held = hold(db, job("3"), job("4"), job("5", priority=1), job("6", task="unknown"))
+    reply = db.commit(release=list(held), held=held, claim=claim(4, tasks="a"))
     assert [one.id for one in reply.claimed] == ["5", "1", "3", "4"]
     assert [id for id, status in statuses(db).items() if status == Status.READY] == ["6", "2"]
 
 
 def test_a_job_cannot_die_as_held_in_the_commit_that_releases_it(db):
-    db.commit(hold=[job("1")])
-    reply = db.commit(release=["1"], outcomes=[Outcome("1", 0, Status.DEAD, 0)], claim=claim(1))
+    held, death = hold(db, job("1")), Outcome("1", 0, Status.DEAD, 0)
+    reply = db.commit(release=["1"], held=held, outcomes=[death], claim=claim(1))
     assert reply.rejected == 1
     assert statuses(db) == {"1": Status.RUNNING}
 

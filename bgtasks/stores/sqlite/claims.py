@@ -1,11 +1,11 @@
 """Choosing the jobs that a worker takes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bgtasks.stores.contract import RATE_BUCKETS
-from bgtasks.stores.rows import Claim, Claimed
+from bgtasks.stores.rows import Claim, Claimed, NewJob
 from bgtasks.stores.sqlite import admission, limits
 from bgtasks.stores.sqlite.session import SQL, Session, as_json
 from bgtasks.stores.sqlite.survey import Survey, take_survey
@@ -13,6 +13,20 @@ from bgtasks.stores.sqlite.survey import Survey, take_survey
 Candidate = list[Any]
 """A row of the statements' `candidates`. Of two jobs, the one to take first sorts first."""
 _ID, _SEQ, _LIMITED, _TASK, _QUEUE = range(1, 6)
+
+
+class NoLongerHeld(Exception):
+    """A job on offer has been cancelled. The commit must be made again without offers."""
+
+
+def offer(db: Session, held: Iterable[NewJob]) -> list[Candidate]:
+    """Those of the held jobs that nothing would keep waiting. They have no `seq`."""
+    limited, paused = map(set, db.json(SQL.restrictions))
+    return [
+        [-priority, id, None, False, task, queue, payload, envelope, 1, 0, 0, False, due * 1e6]
+        for id, task, queue, priority, payload, envelope, _, due, _, _, _, rules in held
+        if not (rules or due > db.now or task in limited or queue in paused)
+    ]
 
 
 def ids(candidates: Sequence[Candidate]) -> list[str]:
@@ -65,6 +79,11 @@ def _best(
 
 def _start(db: Session, jobs: Sequence[Candidate]) -> list[float | None]:
     """Make the jobs RUNNING, and say when their limits will let more through."""
+    held = [job[_ID] for job in jobs if job[_SEQ] is None]
+    if held and db.run(SQL.claim_held, ids=as_json(held)).rowcount < len(held):
+        raise NoLongerHeld
+    if len(held) == len(jobs):
+        return []
     db.run(SQL.claim, ids=as_json([job[_SEQ] for job in jobs]))
     limited = [job[_SEQ] for job in jobs if job[_LIMITED]]
     if not limited:

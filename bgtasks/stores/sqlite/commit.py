@@ -54,12 +54,11 @@ def _release(db: Session, work: Commit) -> list[claims.Candidate]:
 
     Most are taken, and so go from HELD to RUNNING in one move.
     """
-    claim, offered = work.claim, []
-    has_room = claim and len(work.release) <= max([claim.other_slots, *claim.slots.values()])
     # What is said of run 0 would count for a job that is still held.
     runs = {one.run for news in (work.reports, work.steps, work.outcomes) for one in news}
-    if has_room and 0 not in runs:
-        offered = db.json(SQL.ready_once_released, ids=as_json(list(dict.fromkeys(work.release))))
+    offered = []
+    if work.claim and 0 not in runs:
+        offered = claims.offer(db, filter(None, map(work.held.get, dict.fromkeys(work.release))))
     if len(offered) < len(work.release):
         admission.release(db, list(set(work.release).difference(claims.ids(offered))))
     return offered

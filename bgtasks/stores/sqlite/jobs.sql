@@ -158,10 +158,10 @@ json_group_array(json_array(
     CAST(run_at * 1e6 AS INTEGER)
 ))
 
--- name: ready_once_released
-SELECT {candidates} FROM ({ids}) CROSS JOIN jobs ON id = value
-WHERE owner = :worker AND +status = 'held' AND unique_key IS NULL AND {place_in_line} = 'ready'
-    AND queue NOT IN paused;
+-- name: restrictions
+SELECT json_array(
+    (SELECT json_group_array(task) FROM limits), (SELECT json_group_array(queue) FROM paused)
+);
 
 -- name: ready_jobs
 jobs INDEXED BY jobs_ready WHERE status = 'ready' AND suspect = :suspect AND queue = :queue
@@ -180,9 +180,14 @@ SELECT {candidates} FROM (
     {best}
 ) CROSS JOIN jobs USING (seq);
 
+-- name: start
+status = 'running', owner = :worker, run = run + 1, started_at = :now, progress = NULL
+
 -- name: claim
-UPDATE jobs SET status = 'running', owner = :worker, run = run + 1, started_at = :now, progress = NULL
-WHERE seq IN ({ids});
+UPDATE jobs SET {start} WHERE seq IN ({ids});
+
+-- name: claim_held
+UPDATE jobs SET {start} WHERE {mine};
 
 -- name: large_payloads
 SELECT id, payload FROM large_payloads WHERE id IN ({ids});

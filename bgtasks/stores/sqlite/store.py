@@ -1,5 +1,6 @@
 """The store contract on SQLite: each operation is one function, run in a connection's thread."""
 
+import dataclasses
 import sqlite3
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -24,6 +25,7 @@ from bgtasks.stores.rows import (
     Worker,
 )
 from bgtasks.stores.sqlite import bells, control, reads
+from bgtasks.stores.sqlite.claims import NoLongerHeld
 from bgtasks.stores.sqlite.commit import commit as apply_commit
 from bgtasks.stores.sqlite.connection import Connection, connect
 from bgtasks.stores.sqlite.database import Database
@@ -137,9 +139,12 @@ class SqliteStore:
         if commit.number < self._latest_commit:
             raise StoreUnavailable("A later commit has overtaken this one")
         self._latest_commit = commit.number
-        return await self._write(
-            commit.now, lambda db: apply_commit(db, commit), durable=commit.durable
-        )
+        try:
+            return await self._write(
+                commit.now, lambda db: apply_commit(db, commit), durable=commit.durable
+            )
+        except NoLongerHeld:
+            return await self.commit(dataclasses.replace(commit, held={}))
 
     async def owned(self) -> list[tuple[str, Status, int, int]]:
         # Through the writer, to see a commit that is still on its way after a cancellation.
