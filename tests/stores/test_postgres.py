@@ -10,9 +10,11 @@ import pytest
 
 from bgtasks.errors import StoreError
 from bgtasks.stores import store_for
+from bgtasks.stores.postgres import vacuum
 from bgtasks.stores.postgres.client import as_json
 from bgtasks.stores.postgres.wire import commit_request
 from bgtasks.stores.rows import Commit, Filter, Outcome, Retention, Status
+from tests.engine.helpers import until
 from tests.stores.driver import ALL, NOW, ids, job, room
 from tests.support.servers import PgBouncer, PostgresServer, free_port
 
@@ -185,6 +187,23 @@ async def test_names_that_share_a_digest_are_still_told_apart(url, join):
     await worker.insert(job("a", task="unknown"), job("b", queue="elsewhere"), job("c"), *keyed)
     assert ids(await worker.store.find(Filter(queue="elsewhere"), ALL)) == ["b"]
     assert sorted(await worker.claim()) == ["b", "c", "k1", "l1"]
+
+
+async def test_a_store_that_prunes_many_jobs_vacuums_them(url, join, monkeypatch):
+    monkeypatch.setattr(vacuum, "_JOBS_BETWEEN", 3)
+    worker = await join(url)
+    for id in "abc":
+        await worker.finished(job(id))
+    everything = [Retention([(Status.SUCCEEDED, "task")], None, 0)]
+    async with sql(url) as connection:
+
+        def vacuums():
+            return connection.fetchval("SELECT pg_stat_get_vacuum_count('jobs'::regclass)")
+
+        assert await worker.store.prune(everything, NOW, 2) == 2
+        assert await vacuums() == 0
+        assert await worker.store.prune(everything, NOW, 2) == 1
+        assert await until(vacuums) == 1
 
 
 async def test_everything_works_through_pgbouncer(postgres_server, join):

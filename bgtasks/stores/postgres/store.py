@@ -15,6 +15,7 @@ from bgtasks.stores.postgres import schema, wakeups, wire
 from bgtasks.stores.postgres.address import Address
 from bgtasks.stores.postgres.client import FAILURES, Client
 from bgtasks.stores.postgres.inbox import Inbox, enlist
+from bgtasks.stores.postgres.vacuum import Vacuum
 from bgtasks.stores.rows import (
     Census,
     Commit,
@@ -41,6 +42,7 @@ class PostgresStore:
         self._worker: Worker | None = None
         self._lease: Lease | None = None
         self._wakeups = Wakeups(FAILURES)
+        self._vacuum = Vacuum(self._address)
         self._make_clients()
 
     def _make_clients(self) -> None:
@@ -55,6 +57,7 @@ class PostgresStore:
 
     async def close(self) -> None:
         await self._wakeups.stop()
+        await self._vacuum.stop()
         await asyncio.gather(self._committer.close(), self._client.close())
 
     def enlist(self, connection: object) -> Enlisted:
@@ -131,7 +134,9 @@ class PostgresStore:
         await self._change("pause" if paused else "resume", None, queue=queue)
 
     async def prune(self, rules: Sequence[Retention], now: float, limit: int) -> int:
-        return int(await self._change("prune", now, durable=False, rules=rules, limit=limit))
+        pruned = int(await self._change("prune", now, durable=False, rules=rules, limit=limit))
+        self._vacuum.note_pruned(pruned)
+        return pruned
 
     async def swap_schedules(self, swaps: Sequence[Swap], now: float) -> list[bool]:
         return list(await self._change("swap_schedules", now, swaps=swaps))
