@@ -146,7 +146,7 @@ class Writer:
             reply = await engine.store.commit(commit)
         except BaseException as error:
             self._put_back(commit, writes)
-            if not isinstance(error, Exception):
+            if not isinstance(error, Exception) or self._loop.is_closed():
                 raise
             self._failed(error, writes, began, after_success=after_success)
             return self._back_off(go_lean=bool(writes) and not lean)

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from bgtasks.stores.ending import end
+
 PING_EVERY = 5.0
 """A connection that a firewall has dropped looks just like a quiet one."""
 
@@ -42,7 +44,5 @@ class Wakeups:
         await tried.wait()
 
     async def stop(self) -> None:
-        if task := self._task:
-            self._task = None
-            task.cancel()
-            await asyncio.wait([task])
+        task, self._task = self._task, None
+        await end(task)

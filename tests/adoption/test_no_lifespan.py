@@ -83,20 +83,21 @@ SCRIPTS = {
 ALL_RAN = "[-2, -1, 1, 2]\n"
 
 
-def run(processes, script):
-    process = processes.run(processes.write("main.py", APP + textwrap.dedent(script)))
+def run(processes, script, url=None):
+    app = APP.replace("Supervisor()", f"Supervisor({url!r})")
+    process = processes.run(processes.write("main.py", app + textwrap.dedent(script)))
     assert process.returncode == 0, process.output
     return process.output
 
 
 @pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
-def test_jobs_are_stored_and_run(processes, script):
-    output = run(processes, script)
+def test_jobs_are_stored_and_run(processes, script, shared_url):
+    output = run(processes, script, shared_url)
     assert output.endswith(ALL_RAN), output
     assert "Traceback" not in output
 
 
-def test_a_loop_that_is_closed_without_cancelling_loses_nothing(processes):
+def test_a_loop_that_is_closed_without_cancelling_loses_nothing(processes, shared_url):
     script = """
         async def post_and_call():
             await post(1)
@@ -112,7 +113,7 @@ def test_a_loop_that_is_closed_without_cancelling_loses_nothing(processes):
         loop.close()
         asyncio.run(post_and_report(2))
     """
-    output = run(processes, script)
+    output = run(processes, script, shared_url)
     assert output.endswith("[-2, -1, 1, 2, 3]\n"), output
     assert "Traceback" not in output
 

@@ -100,7 +100,8 @@ class Client:
 
     def _discard(self, connection: asyncpg.Connection) -> None:
         self._connections.pop(connection, None)
-        connection.terminate()
+        with suppress(RuntimeError):  # Its loop has closed, so the collector closes its socket.
+            connection.terminate()
 
 
 async def _run(

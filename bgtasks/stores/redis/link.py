@@ -67,7 +67,8 @@ class Link:
     async def close(self) -> None:
         self._closed = True
         # TLS waits for the server's goodbye, which one that is cut off never sends.
-        with suppress(*FAILURES):
+        # If their loop has closed, that is a RuntimeError, and the collector closes the sockets.
+        with suppress(RuntimeError, *FAILURES):
             async with asyncio.timeout(TIMEOUT):
                 await self._pool.disconnect()
 
