@@ -162,8 +162,8 @@ class Dispatcher:
         queue = attempt.job.queue
         attempt.has_slot = False
         self._suspects -= attempt.is_suspect
-        self._busy[queue] = busy = self._busy[queue] - 1
-        if not busy:
+        self._busy[queue] -= 1
+        if not self._busy[queue]:
             del self._busy[queue]
         if self._resuming:
             self._resume(queue)

@@ -20,7 +20,10 @@ class NoLongerHeld(Exception):
 
 
 def offer(db: Session, held: Iterable[NewJob]) -> list[Candidate]:
-    """Those of the held jobs that nothing would keep waiting. They have no `seq`."""
+    """Those of the held jobs that nothing would keep waiting. They have no `seq`.
+
+    The statements' `place_in_line` must make each of them READY. Leaving one out is always safe.
+    """
     limited, paused = map(set, db.json(SQL.restrictions))
     return [
         [-priority, id, None, False, task, queue, payload, envelope, 1, 0, 0, False, due * 1e6]
@@ -82,9 +85,8 @@ def _start(db: Session, jobs: Sequence[Candidate]) -> list[float | None]:
     held = [job[_ID] for job in jobs if job[_SEQ] is None]
     if held and db.run(SQL.claim_held, ids=as_json(held)).rowcount < len(held):
         raise NoLongerHeld
-    if len(held) == len(jobs):
-        return []
-    db.run(SQL.claim, ids=as_json([job[_SEQ] for job in jobs]))
+    if ready := [job[_SEQ] for job in jobs if job[_SEQ] is not None]:
+        db.run(SQL.claim, ids=as_json(ready))
     limited = [job[_SEQ] for job in jobs if job[_LIMITED]]
     if not limited:
         return []
