@@ -1,7 +1,7 @@
-"""Vacuums the jobs of a store that is too busy for autovacuum, which comes once a minute at most.
+"""Vacuums the jobs of a store too busy for autovacuum, which by default comes once a minute.
 
-Each job leaves three dead rows, so at full speed a minute's worth would outweigh the jobs that are
-kept several times over.
+A pruned job has left three dead rows, so at full speed a minute's worth would outweigh the jobs
+that are kept several times over.
 """
 
 import asyncio
